@@ -1,0 +1,108 @@
+"""Checks and conversions of the arguments that all calls share."""
+
+import math
+import numbers
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import NDArray
+
+from kernels.elements import Element, element_of
+
+Array = NDArray[Any]
+
+
+def as_array(x: Any, argument: str = "x") -> Array:
+    """`x` as a plain ndarray, without a copy where NumPy can view it."""
+    if type(x) is np.ndarray:
+        return x
+    if "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray):
+        raise TypeError(
+            f"{argument} is a masked array; pass {argument}.filled(np.nan) with skipna=True, or .compressed()"
+        )
+    return np.asarray(x)
+
+
+def as_writable(x: Any, argument: str) -> Array:
+    """A plain ndarray that writes through to `x`."""
+    if not isinstance(x, np.ndarray):
+        raise TypeError(f"{argument} must be an array that can be written to, not {type(x).__name__}")
+    array = as_array(x, argument)
+    if not array.flags.writeable:
+        raise ValueError(f"{argument} is read-only")
+    return array
+
+
+def whole_number(value: Any, argument: str, least: int = 0) -> int:
+    """`value` as an int from `least` up to what a kernel can count."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{argument}={value!r} is not a whole number")
+    number = operator.index(value)
+    if not least <= number < 1 << 62:
+        raise ValueError(f"{argument}={value!r} must be {'under 2**62' if number > least else f'at least {least}'}")
+    return number
+
+
+def degrees_of_freedom(ddof: Any) -> float:
+    """`ddof` as a float."""
+    if not isinstance(ddof, numbers.Real):
+        raise TypeError(f"ddof={ddof!r} is not a number")
+    if not abs(ddof) < 1 << 62:
+        raise ValueError(f"ddof={ddof!r} is out of range")
+    return float(ddof)
+
+
+def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
+    """None, an int or a sequence of them as distinct axes counted from 0, in the order given."""
+    if axis is None:
+        return tuple(range(ndim))
+    axes = axis if isinstance(axis, tuple | list) else (axis,)
+    return normalize_axis_tuple([whole_number(each, "axis", -(1 << 30)) for each in axes], ndim, "axis")
+
+
+def one_axis(axis: Any, ndim: int) -> int:
+    """The axis that a running operation follows, which only a 1-d array may leave out."""
+    if axis is None and ndim != 1:
+        raise ValueError(f"axis=None needs a 1-d x, and x has {ndim} dimensions; name the axis")
+    return normalize_axis_index(0 if axis is None else whole_number(axis, "axis", -(1 << 30)), ndim, "axis")
+
+
+def result_element(natural: Element, dtype: Any) -> Element:
+    """The type that `dtype=` asks for, in place of the operation's `natural` one."""
+    if dtype is None:
+        return natural
+    element = element_of(dtype, "dtype")
+    if natural.is_float and not element.is_float:
+        raise TypeError(f"dtype={element} would turn a {natural} result into integers; round it and use astype")
+    return element
+
+
+def checked_out(out: Any, shape: tuple[int, ...], result: Element) -> Array:
+    """`out` as a writable ndarray of `shape` whose type holds every `result`."""
+    array = as_writable(out, "out")
+    if array.shape != shape:
+        raise ValueError(f"out has shape {array.shape}, and the result has shape {shape}")
+    held = element_of(array.dtype, "out")
+    if held is not result and (held.is_narrow or not np.can_cast(result.computed.dtype, held.dtype)):
+        raise TypeError(f"out has type {held}, which cannot hold every {result} result; pass dtype={held} to convert")
+    return array
+
+
+def scalar_of(value: Any, element: Element, argument: str) -> Array:
+    """`value`, such as `initial` or `fill`, as a 0-d array of `element`. An integer type must hold it exactly."""
+    number = value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value
+    if not isinstance(number, numbers.Real):
+        raise TypeError(f"{argument}={value!r} is not a real number")
+    if element.is_float:
+        fits = isinstance(number, float) or abs(number) <= sys.float_info.max
+    else:
+        fits = element.lowest <= number <= element.highest and number == math.floor(number)
+    if not fits:
+        raise ValueError(f"{argument}={value!r} does not fit {element}")
+    with np.errstate(over="ignore"):
+        if element.is_float and not element.has_infinity and math.isinf(number):
+            number = math.copysign(element.highest, number)
+        return np.array(float(number) if element.is_float else int(number)).astype(element.dtype)

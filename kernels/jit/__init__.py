@@ -1,0 +1,1 @@
+"""From emitted IR to a call from Python: compiling, caching, entering and sharing among threads."""

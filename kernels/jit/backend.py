@@ -1,0 +1,135 @@
+"""Emitted modules to machine code. Numba's interfaces below its public ones are used here and nowhere else."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import llvmlite
+import numba
+from llvmlite import binding, ir
+from numba.core.codegen import JITCPUCodegen
+from numba.core.compiler_lock import global_compiler_lock as compiler_lock
+
+from kernels.jit import host, store
+from kernels.targets import Target
+from kernels.vector.context import Unit, emitting, unit
+
+Library = Any  # Numba's CodeLibrary
+Emit = Callable[[str], None]  # fills the current module, given a name that no other module has
+
+_TOOLCHAIN = (numba.__version__, llvmlite.__version__, sys.version, binding.get_process_triple(), int(numba.config.OPT))
+_libraries: dict[str, Library] = {}
+
+if sys.platform != "win32":  # a child forked in the middle of a compile would inherit the lock, held for ever
+    os.register_at_fork(
+        before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
+    )
+
+
+@cache
+def _codegen() -> Any:
+    return JITCPUCodegen("kernels")
+
+
+def _triple(architecture: str) -> str:
+    return binding.get_process_triple() if architecture == host.ARCHITECTURE else f"{architecture}-unknown-linux-gnu"
+
+
+@cache
+def _machine(architecture: str) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding.Target.from_triple(_triple(architecture)).create_target_machine(opt=3)
+
+
+def emit_module(emit: Emit, name: str, target: Target) -> tuple[Any, bool]:
+    """The unoptimised LLVM module, and whether it holds a user's code."""
+    architecture = target.architecture or host.ARCHITECTURE
+    with emitting(Unit(ir.Module(name), target, architecture)) as built:
+        built.module.triple = _triple(architecture)
+        emit(name)
+    module = binding.parse_assembly(str(built.module))
+    module.data_layout = str((_codegen() if architecture == host.ARCHITECTURE else _machine(architecture)).target_data)
+    own = {function.name for function in module.functions if not function.is_declaration}
+    for linked in built.links.values():
+        copy = linked.clone()
+        copy.triple, copy.data_layout = module.triple, module.data_layout
+        module.link_in(copy)
+        for definition in (*module.functions, *module.global_variables):
+            if not definition.is_declaration and definition.name not in own:
+                definition.linkage = "internal"
+    for symbol in built.links:
+        module.get_function(symbol).add_function_attribute("alwaysinline")
+    module.verify()
+    return module, bool(built.links)
+
+
+def optimise(module: Any, architecture: str, *, unroll: bool = True) -> None:
+    """Run LLVM's standard passes over `module`, for the targets that its functions name."""
+    options = binding.create_pipeline_tuning_options(speed_level=3)
+    options.loop_vectorization, options.loop_unrolling, options.loop_interleaving = True, unroll, False
+    passes = binding.create_pass_builder(_machine(architecture), options)
+    passes.getModulePassManager().run(module, passes)
+
+
+def _compile(module: Any, name: str) -> Library:
+    library = _codegen().create_library(name)
+    library.enable_object_caching()
+    library.add_llvm_module(module)
+    library.finalize()
+    return library
+
+
+def load(emit: Emit, target: Target, module: str, description: str) -> tuple[Library, str]:
+    """The library that `emit`, from `module`, fills, and the name given to `emit`: from memory, from disk or compiled.
+
+    `description` must tell this code from all other code that `module` emits.
+    """
+    host.runnable_target(target.name)
+    name = "kernel_" + store.key_for(module, repr((description, target, _TOOLCHAIN)))
+    with compiler_lock:
+        if name not in _libraries:
+            if stored := store.read(name):
+                _libraries[name] = _codegen().unserialize_library(stored)
+            else:
+                emitted, holds_user_code = emit_module(emit, name, target)
+                _libraries[name] = _compile(emitted, name)
+                if not holds_user_code:
+                    store.write(name, _libraries[name].serialize_using_object_code())
+        return _libraries[name], name
+
+
+def compile_scalar_function(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+    """Numba's result of compiling a user's function, with NumPy's error model."""
+    compiled = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    compiled.compile(argument_types)
+    return compiled.overloads[argument_types]
+
+
+def call_scalar_function(compiled: Any, arguments: list[Any]) -> tuple[Any, Any]:
+    """Emit a call to what `compile_scalar_function` gave, on LLVM values or tuples of them: (raised, result)."""
+    context, signature, current = compiled.target_context, compiled.signature, unit()
+    packed = [
+        context.make_tuple(current.builder, type_, argument) if isinstance(argument, tuple) else argument
+        for type_, argument in zip(signature.args, arguments, strict=True)
+    ]
+    current.links[compiled.fndesc.mangled_name] = binding.parse_assembly(compiled.library.get_llvm_str())
+    status, result = context.call_internal_no_propagate(current.builder, compiled.fndesc, signature, packed)
+    return status.is_error, result
+
+
+def address(library: Library, symbol: str) -> int:
+    """Where `symbol` of a loaded library is in this process."""
+    with compiler_lock:
+        return int(library.get_pointer_to_function(symbol))
+
+
+def assembly(emit: Emit, name: str, target: Target) -> str:
+    """The assembly of what `emit` builds, for any target of any architecture."""
+    architecture = target.architecture or host.ARCHITECTURE
+    with compiler_lock:
+        module, _ = emit_module(emit, name, target)
+        optimise(module, architecture)
+        return str(_machine(architecture).emit_assembly(module))

@@ -1,0 +1,171 @@
+"""Loads and stores. None assumes alignment, and a partial one never touches what lies past its count."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from kernels.elements import BOOL, INT64, UINT8, Element
+from kernels.vector.context import POINTER, builder, call_symbol, llvm_type, overload_suffix, target
+from kernels.vector.flow import loop, reserve, when
+from kernels.vector.lanes import concatenate, first_lanes, pack, reverse, shuffle
+from kernels.vector.values import Operand, Value, as_value, constant, intrinsic, minimum, unify
+
+CACHE_LINE = 64
+WIDEST_SHUFFLED_STEP = 8  # past this, picking lanes from whole vectors loses to loading them one by one
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    """The address of consecutive elements in native byte order. `+` and `[]` count in elements."""
+
+    ir: ir.Value
+    type: Element
+
+    @staticmethod
+    def at(address: Value, type_: Element) -> Pointer:
+        """A pointer from an int64."""
+        return Pointer(builder().inttoptr(address.ir, POINTER), type_)
+
+    @property
+    def address(self) -> Value:
+        """The pointer as an int64."""
+        return Value(builder().ptrtoint(self.ir, llvm_type(INT64)), INT64)
+
+    def view(self, type_: Element) -> Pointer:
+        """The same address, holding `type_`."""
+        return Pointer(self.ir, type_)
+
+    def plus_bytes(self, distance: Operand) -> Pointer:
+        """The address `distance` bytes on."""
+        moved = builder().gep(self.ir, [as_value(distance).ir], source_etype=ir.IntType(8))
+        return Pointer(moved, self.type)
+
+    def __add__(self, index: Operand) -> Pointer:
+        return self.plus_bytes(index * self.type.size)
+
+    def __getitem__(self, index: Operand) -> Value:
+        return (self + index).load()
+
+    def __setitem__(self, index: Operand, value: Operand) -> None:
+        (self + index).store(as_value(value, self.type))
+
+    def load(self, lanes: int = 1, count: Value | None = None) -> Value:
+        """`lanes` elements; or only the first `count` of them (0 to `lanes`), with zero bits in the rest."""
+        type_ = llvm_type(self.type, lanes)
+        if count is None:
+            return Value(builder().load(self.ir, typ=type_, align=1), self.type, lanes)
+        if self._masks(lanes):
+            arguments = [self.ir, first_lanes(count, lanes, self.type).ir, ir.Constant(type_, None)]
+            return Value(
+                call_symbol(f"llvm.masked.load.{overload_suffix(type_)}.p0", type_, arguments), self.type, lanes
+            )
+        staged = stack(self.type, lanes)
+        staged.view(UINT8).store(constant(0, UINT8, lanes * self.type.size))
+        _copy_few(staged, self, count, lanes)
+        return staged.load(lanes)
+
+    def store(self, value: Value, count: Value | None = None) -> None:
+        """Store all lanes of `value`, or only the first `count`."""
+        unify(value, constant(0, self.type))  # checks the type
+        if count is None:
+            builder().store(value.ir, self.ir, align=1)
+        elif self._masks(value.lanes):
+            arguments = [value.ir, self.ir, first_lanes(count, value.lanes, self.type).ir]
+            call_symbol(f"llvm.masked.store.{overload_suffix(value.ir.type)}.p0", ir.VoidType(), arguments)
+        else:
+            staged = stack(self.type, value.lanes)
+            staged.store(value)
+            _copy_few(self, staged, count, value.lanes)
+
+    def prefetch(self) -> None:
+        """Ask for this address's cache line. Any address will do: it never faults."""
+        read, keep, data = (ir.IntType(32)(number) for number in (0, 3, 1))
+        call_symbol("llvm.prefetch.p0", ir.VoidType(), [self.ir, read, keep, data])
+
+    def _masks(self, lanes: int) -> bool:
+        return lanes > 1 and self.type.bits >= target().narrowest_masked_bits
+
+
+def stack(type_: Element, count: int) -> Pointer:
+    """Uninitialised room for `count` elements. Keep a kernel's total under 64 KB: threads may have small stacks."""
+    return Pointer(
+        reserve(ir.ArrayType(llvm_type(type_), count), min(CACHE_LINE, type_.size << count.bit_length())), type_
+    )
+
+
+def _copy_few(destination: Pointer, source: Pointer, count: Value, most: int) -> None:
+    """Copy `count` <= `most` elements with one move for each bit of the count."""
+    for bit in range(most.bit_length()):
+        with when(count & (1 << bit) != 0):
+            start = count & -(2 << bit)
+            (destination + start).store((source + start).load(1 << bit))
+
+
+@dataclass(frozen=True)
+class Access:
+    """What is known of an input when its kernel is compiled."""
+
+    element: Element
+    step: int | None = 1  # between neighbouring lanes, in elements; None if it is known only at run time
+    swapped: bool = False
+
+    @staticmethod
+    def of(element: Element, stride: int, *, swapped: bool = False) -> Access:
+        """The fastest access for lanes that lie `stride` bytes apart."""
+        step, misfit = divmod(stride, element.size)
+        return Access(element, step if not misfit and -1 <= step <= WIDEST_SHUFFLED_STEP else None, swapped)
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """A user's elements along one axis, in any layout. `stride`, in bytes, is read only if `access.step` is None."""
+
+    start: Pointer
+    access: Access
+    stride: Operand = 0
+
+    def plus_bytes(self, distance: Operand) -> Line:
+        """A parallel line, `distance` bytes away."""
+        return Line(self.start.plus_bytes(distance), self.access, self.stride)
+
+    def __add__(self, index: Operand) -> Line:
+        step = self.access.step
+        return self.plus_bytes(index * (self.stride if step is None else step * self.access.element.size))
+
+    def load(self, lanes: int = 1, count: Value | None = None) -> Value:
+        """Like `Pointer.load`, in native byte order and with bools as 0 or 1."""
+        element = self.access.element
+        value = self._load_stored(lanes, count)
+        if self.access.swapped and element.size > 1:
+            value = intrinsic("bswap", value.view(element.unsigned)).view(element)
+        return minimum(value, 1) if element is BOOL else value
+
+    def _load_stored(self, lanes: int, count: Value | None) -> Value:
+        step, start = self.access.step, self.start.view(self.access.element)
+        if step == 1 or lanes == 1:
+            return start.load(lanes, count)
+        if count is not None:
+            staged = stack(start.type, lanes)
+            staged.store(constant(0, start.type, lanes))
+            for lane in loop(0, count):
+                staged[lane] = (self + lane)._load_stored(1, None)
+            return staged.load(lanes)
+        if step is None:
+            return pack([(self + lane)._load_stored(1, None) for lane in range(lanes)])
+        if step == 0:
+            return start.load().spread(lanes)
+        if step == -1:
+            return reverse((start + (1 - lanes)).load(lanes))
+        return _load_spaced(start, lanes, step)
+
+
+def _load_spaced(start: Pointer, lanes: int, step: int) -> Value:
+    """Every `step`th element, picked from whole vectors. The last is drawn back to end on the last element."""
+    last = (lanes - 1) * step
+    firsts = [min(vector * lanes, last + 1 - lanes) for vector in range(step)]
+    loaded = [(start + first).load(lanes) for first in firsts]
+    loaded += loaded[:1] * (-step % (1 << (step - 1).bit_length()))
+    holders = [(position, position // lanes) for position in range(0, last + 1, step)]
+    return shuffle([vector * lanes + position - firsts[vector] for position, vector in holders], concatenate(loaded))
