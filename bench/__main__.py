@@ -49,9 +49,20 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         peers = {"none"}.union(*(families.load(name).contenders for name in args.families))
         if unknown := set(args.peers) - peers:
             parser.error(f"unknown peers {sorted(unknown)}; choose from {sorted(peers)}")
+    if args.target:
+        from kernels.jit import host
+
+        try:
+            host.runnable_target(args.target, "--target")
+        except ValueError as problem:
+            parser.error(str(problem))
     if args.save and (args.quick or args.peers or args.no_check or args.ms or (args.cases and args.mode == "sweep")):
         parser.error("--save needs the full method: no --quick, --peers, --no-check, --ms or filtered sweep")
     return args
+
+
+def _input_bytes(case: Case) -> int:
+    return case.nbytes or sum(x.nbytes for x in case.inputs if isinstance(x, Array))
 
 
 def _select(name: str, args: argparse.Namespace) -> dict[int, Case]:
@@ -60,7 +71,7 @@ def _select(name: str, args: argparse.Namespace) -> dict[int, Case]:
     cases = [(index, worker.find_case(name, args.seed, index)) for index in range(count)]
     cases = [(index, case) for index, case in cases if not args.cases or args.cases.search(case.name)]
     if args.quick:
-        cases = [(i, c) for i, c in cases if sum(x.nbytes for x in c.inputs if isinstance(x, Array)) <= 8 * MB]
+        cases = [(i, c) for i, c in cases if _input_bytes(c) <= 8 * MB]
         cases = cases[:: len(cases) // _QUICK_CASES + 1]
     return dict(cases)
 

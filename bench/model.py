@@ -65,6 +65,7 @@ class Case:
     goal: Goal = Goal()
     in_place: bool = False  # The result is the first input, overwritten.
     tolerance: float = 1e-4  # Our error may be this large, or one rounding to our result's type.
+    nbytes: int = 0  # For GB/s, where the contenders open the data themselves.
     min_samples: int = 1  # Asks for more than one timing of a call that outlasts the time box.
 
 

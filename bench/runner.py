@@ -95,7 +95,7 @@ def run(
                     if contender == OURS:
                         written = sum(part.nbytes for part in outcome.result)
                 nbytes = sum(x.nbytes for x in inputs if isinstance(x, np.ndarray))
-                yield Row(case.name, nbytes or case.params.get("nbytes", 0), case.goal, timings)
+                yield Row(case.name, case.nbytes or nbytes, case.goal, timings)
     finally:
         for process in processes.values():
             process.shutdown(cancel_futures=True)
