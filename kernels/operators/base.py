@@ -97,6 +97,24 @@ class Reducer(ABC):
         """The total that stands for `initial`, which has the type `result.computed` or `result`."""
         raise NotImplementedError
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether every grouping of the merges gives the same bits."""
+        return not any(element.is_float for element in leaves(self.result))
+
+    @property
+    def running(self) -> "Monoid":
+        """What a scan keeps for each element. After its `depth` merges in a row, it goes back into a total."""
+        raise NotImplementedError
+
+    def to_running(self, total: State) -> State:
+        """A total as a state of `running`."""
+        return total
+
+    def from_running(self, state: State) -> State:
+        """A state of `running` as a total."""
+        return state
+
     def moved(self, total: State, distance: Operand) -> State:
         """`total` if its elements had come `distance` positions later."""
         return total
@@ -124,6 +142,10 @@ class Monoid(Reducer):
     def summarise(self, run: Run, total: State | None) -> State:
         """One pass, merging each element in."""
         return run.fold(self.identity(), self.step, self.merge, ordered=not self.commutative)
+
+    @property
+    def running(self) -> "Monoid":
+        return self
 
     def step(self, state: State, elements: Any) -> State:
         """`state` followed by `elements`."""

@@ -33,6 +33,7 @@ class Max(Monoid):
     """The greatest element, with -0.0 below +0.0."""
 
     greatest: ClassVar[bool] = True
+    is_exact: ClassVar[bool] = True
     depth: ClassVar[int] = 1 << 12
     needs_elements: ClassVar[bool] = True
 
@@ -130,6 +131,7 @@ class Last(Monoid):
     """The last element, or the last that is not NaN. A total is the element and whether there is one."""
 
     commutative: ClassVar[bool] = False
+    is_exact: ClassVar[bool] = True
     needs_elements: ClassVar[bool] = True
 
     @property

@@ -47,12 +47,13 @@ def normalised(scaled: Scaled) -> Scaled:
 
 
 def scaled_value(scaled: Scaled) -> Value:
-    """A float64 mantissa times its power of two, rounded once."""
+    """A mantissa times its power of two, rounded once."""
     mantissa, exponent = scaled
-    exponent = maximum(minimum(exponent, 2 * FLOAT64.bias - 2), 2 - 2 * FLOAT64.bias)
+    element = mantissa.type
+    exponent = maximum(minimum(exponent, 2 * element.bias - 2), 2 - 2 * element.bias)
     half = exponent >> 1
     for part in (half, exponent - half):
-        mantissa = mantissa * ((part + FLOAT64.bias) << FLOAT64.mantissa_bits).view(FLOAT64)
+        mantissa = mantissa * ((part + element.bias) << element.mantissa_bits).view(element)
     return mantissa
 
 
@@ -80,6 +81,35 @@ class IntegerProduct(Monoid):
 
     def lower(self, total: Value) -> Value:
         return total
+
+
+@dataclass(frozen=True)
+class ScaledProduct(Monoid):
+    """The product of floats as a mantissa and an exponent of the result's width."""
+
+    @property
+    def depth(self) -> int:  # type: ignore[override]
+        return 32 if self.element is FLOAT64 else 4  # each lane of each step can double the mantissa
+
+    @property
+    def result(self) -> Element:
+        return self.element.computed
+
+    def lanes(self, *, mixed: bool) -> int:
+        return lanes_of(self.result)
+
+    def identity(self) -> Scaled:
+        return constant(1, self.result), constant(0, self.result.signed)
+
+    def lift(self, elements: Value) -> Scaled:
+        factors = convert(elements, self.result)
+        return split_exponent(without_nan(factors, 1) if self.skip_nan else factors)
+
+    def merge(self, left: Scaled, right: Scaled) -> Scaled:
+        return multiply_scaled(left, right)
+
+    def lower(self, total: Scaled) -> Value:
+        return scaled_value(total)
 
 
 @dataclass(frozen=True)
@@ -144,3 +174,15 @@ class FloatProduct(Reducer):
 
     def finish(self, total: Scaled, count: Value, ddof: Value) -> Value:
         return convert(scaled_value(total), self.result)
+
+    @property
+    def running(self) -> Monoid:
+        return ScaledProduct(self.element, self.skip_nan)
+
+    def to_running(self, total: Scaled) -> Scaled:
+        out_of_reach = 1 << 30
+        exponent = maximum(minimum(total[1], out_of_reach), -out_of_reach)
+        return convert(total[0], self.result), convert(exponent, self.result.signed)
+
+    def from_running(self, state: Scaled) -> Scaled:
+        return normalised((convert(state[0], FLOAT64), convert(state[1], INT64)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from kernels.elements import ELEMENTS, FLOAT64, INT32, INT64, UINT64, Element
-from kernels.operators.base import Reducer, Run, State
+from kernels.operators.base import Monoid, Reducer, Run, State
 from kernels.operators.wide import wide_add, wide_value, wide_zero, widened
 from kernels.vector import Value, constant, convert, each, is_nan, lanes_of, select
 from kernels.vector.widening import group_sums
@@ -44,6 +44,33 @@ def count_nans(run: Run, element: Element) -> Value:
         ),
         INT64,
     )
+
+
+@dataclass(frozen=True)
+class PlainSum(Monoid):
+    """The sum in the result's own type, which drifts if it goes on for long."""
+
+    depth: ClassVar[int] = 8  # with the 24 half-eps of the total that it starts from, this makes the 32 allowed
+
+    @property
+    def result(self) -> Element:
+        return sum_type(self.element)
+
+    def lanes(self, *, mixed: bool) -> int:
+        return lanes_of(self.result)
+
+    def identity(self) -> Value:
+        return constant(0, self.result)
+
+    def lift(self, elements: Value) -> Value:
+        terms = convert(elements, self.result)
+        return without_nan(terms) if self.skip_nan else terms
+
+    def merge(self, left: Value, right: Value) -> Value:
+        return left + right
+
+    def lower(self, total: Value) -> Value:
+        return total
 
 
 @dataclass(frozen=True)
@@ -106,7 +133,17 @@ class Sum(Reducer):
         return wide_add(left, right) if self.result.is_float else left + right
 
     def finish(self, total: State, count: Value, ddof: Value) -> Value:
+        return self.to_running(total)
+
+    @property
+    def running(self) -> Monoid:
+        return PlainSum(self.element, self.skip_nan)
+
+    def to_running(self, total: State) -> Value:
         return convert(wide_value(total), self.result) if self.result.is_float else total
+
+    def from_running(self, state: Value) -> State:
+        return self.seed(state)
 
 
 @dataclass(frozen=True)
