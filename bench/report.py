@@ -13,14 +13,15 @@ _METHOD = """\
 - Each contender has a process of its own, and only one works at a time. Inputs are converted and functions compiled
   before the clock starts. Peers may use every core; JAX is jitted and awaited; PyTorch gets the better of one thread
   and all threads on inputs up to 2 MB.
-- A time is the best batch of calls within 25 ms, after one untimed call. Slow calls get up to 100 ms, and at least one
-  timing. Calls repeat on the same input, so an input that fits in a cache is read from it. KB and MB are powers of two.
+- A time is the best batch of calls within 25 ms, after one untimed call. Slow calls get up to 100 ms for five
+  timings, and 400 ms for two. Calls repeat on the same input, so an input that fits in a cache is read from it. KB and
+  MB are powers of two.
 - **GB/s** counts the bytes of the input.
 - **Error** is the largest difference from a reference computed in float64 (long double for 64-bit inputs), over the
   largest reference value, at up to 20,011 positions. `inf` means that a NaN, an infinity or the size is wrong. A peer
   counts as a rival whatever its error.
 - **Stream** is the time of one call that only reads the input, and allocates and writes as many bytes as the result
-  has: the better of one thread and all threads. It is measured too, so a kernel can come in a little under it.
+  has: the best of one thread, all threads and a plain copy. It is measured too, so a kernel can come in under it.
 - **Ratio** is the fastest peer's time over ours. A contender marked \\* is shown for scale and is left out of it. `n/a`
   means that the peer has no such call, type or layout; `missing`, that it was not installed.
 - The **goal** is twice the fastest peer's speed, or at most 1.2 streaming times, unless a family states another. A case

@@ -16,6 +16,7 @@ from kernels.jit.entry import KEEP_GIL
 from kernels.jit.routine import Routine, Task
 from kernels.vector import CACHE_LINE, Pointer, Value, Var, any_lane, constant, give, lanes_of, loop, minimum, select
 
+_BYTE = np.dtype(np.uint8)
 _UNROLL = 4
 _TASK_BYTES = 256 * KB
 
@@ -84,4 +85,6 @@ def calls(inputs: Sequence[np.ndarray], written: int, in_place: bool) -> Iterato
             elif in_place:
                 yield partial(call, inputs[0], written)
             else:
-                yield lambda call=call: call(np.empty(written, np.uint8), written)
+                yield lambda call=call: call(np.empty(written, _BYTE), written)
+    if writes and not in_place and sizes == [written, written]:
+        yield inputs[0].copy  # The C library's copy can write whole cache lines without reading them first.

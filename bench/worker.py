@@ -128,7 +128,7 @@ def _measure(job: Job) -> Outcome:
 
 
 def best_time(call: Call, seconds: float, min_samples: int = 1) -> float:
-    """Seconds a call in the fastest batch. Batches run for `seconds`, or up to 4 times that to get 5 of them."""
+    """Seconds a call in the fastest batch. Batches run for `seconds`, or longer for a slow call to get a few."""
     timer, start = timeit.Timer(call), time.perf_counter()
     best, number, samples = math.inf, 1, 0
     while True:
@@ -137,7 +137,8 @@ def best_time(call: Call, seconds: float, min_samples: int = 1) -> float:
             number = math.ceil(number * min(10, 1.2 * _BATCH_SECONDS / max(elapsed, 1e-9)))
             continue
         best, samples = min(best, elapsed / number), samples + 1
-        if samples >= min_samples and time.perf_counter() - start >= seconds * (1 if samples >= 5 else 4):
+        time_box = seconds * (1 if samples >= 5 else 4 if samples >= 2 else 16)
+        if samples >= min_samples and time.perf_counter() - start >= time_box:
             return best
 
 
