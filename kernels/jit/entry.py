@@ -28,7 +28,7 @@ KEEP_GIL = 0  # as a thread count: run on the calling thread, so briefly that re
 
 # Words of a NumPy array object after its header, as NumPy's stable C interface lays them out.
 _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = 0, 1, 2, 5, 6
-_CONTIGUOUS_FLAGS = 0b11
+_C_ORDER, _FORTRAN_ORDER = 1, 2
 _ARRAY_SCALAR_SLOT = 60  # PyArray_Scalar in NumPy's table of C functions
 _METH_O, _METH_FASTCALL, _EQUAL = 0x08, 0x80, 2
 
@@ -107,8 +107,9 @@ def _is_a(kind: Value, array_type: Value, int_type: Value) -> Value:
 
 def _emit_whole(name: str, share: str) -> None:
     with function(name, 2) as (bound, array):
-        routine, pool_address, array_type, array_scalar, otherwise, *rest = _bound_words(bound, 14)
-        dtype, result_dtype, is_pair, most_dimensions, longest, piece, release_from, share_from, threads = rest
+        routine, pool_address, array_type, array_scalar, otherwise, *rest = _bound_words(bound, 16)
+        dtype, result_dtype, is_pair, most_dimensions, orders, shortest, longest, *sharing = rest
+        piece, release_from, share_from, threads = sharing
 
         def decline_if(condition: Value) -> None:
             with when(condition, likely=False):
@@ -117,7 +118,7 @@ def _emit_whole(name: str, share: str) -> None:
         decline_if(_type_of(array) != array_type)
         fields, size = _array_fields(array), Var(1)
         rank = fields[_RANK] & 0xFFFFFFFF
-        decline_if((fields[_FLAGS] & _CONTIGUOUS_FLAGS == 0) | (rank > most_dimensions))
+        decline_if((fields[_FLAGS] & orders == 0) | (rank > most_dimensions))
         with when(fields[_DTYPE] != dtype, likely=False):
             decline_if(
                 call("PyObject_RichCompareBool", fields[_DTYPE], dtype, constant(_EQUAL, INT32), returns=INT32) != 1
@@ -125,7 +126,7 @@ def _emit_whole(name: str, share: str) -> None:
         for axis in loop(0, rank):
             size.value *= Pointer.at(fields[_SHAPE], INT64)[axis]
         length = size.value
-        decline_if((length == 0) | (length > longest))
+        decline_if((length < shortest) | (length > longest))
 
         results, words = stack(INT64, 2), stack(INT64, 5)
         for index, word in enumerate((fields[_DATA], length, piece, results.address, constant(0))):
@@ -191,6 +192,8 @@ def whole_array_caller(
     otherwise: Callable[[Any], Any],
     *,
     most_dimensions: int,
+    any_order: bool,
+    shortest: int,
     longest: int,
     piece: int,
     release_from: int,
@@ -199,11 +202,10 @@ def whole_array_caller(
 ) -> Callable[[Any], Any]:
     """`call(x)`: one NumPy scalar, or a pair, from `routine(x, length, piece, results, partials)`.
 
-    It takes a plain, contiguous array of `dtype` with 1 to `longest` elements, and passes all else to `otherwise`.
+    It takes a plain, contiguous array of `dtype` with `shortest` to `longest` elements; all else goes to `otherwise`.
     Lengths decide when it releases the GIL, and when it shares the pieces among threads as tasks that fill `partials`,
     which one more task then merges.
     """
     linkage = (routine, _POOL, np.ndarray, _ARRAY_SCALAR, otherwise, dtype, results[0], len(results) - 1)
-    return _bind(
-        _method(b"whole", _METH_O), *linkage, most_dimensions, longest, piece, release_from, share_from, threads
-    )
+    accepted = (most_dimensions, _C_ORDER | _FORTRAN_ORDER * any_order, shortest, longest)
+    return _bind(_method(b"whole", _METH_O), *linkage, *accepted, piece, release_from, share_from, threads)

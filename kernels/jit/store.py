@@ -13,18 +13,11 @@ from typing import Any
 import platformdirs
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-# Named one by one, because another package's files may share the folder.
-_SOURCES = ("targets.py", "elements.py", "combine.py", "jit", "vector", "operators", "reduce")
-_SOURCES += ("scan", "segments", "order", "window", "rolling")  # type: ignore[assignment]
 
 
 def _digest_of_sources() -> bytes:
-    root, digest = Path(__file__).parents[1], hashlib.sha256()
-    for name in _SOURCES:
-        for path in [root / name] if name.endswith(".py") else sorted((root / name).rglob("*.py")):
-            with suppress(FileNotFoundError):
-                digest.update(path.read_bytes())
-    return digest.digest()
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).digest()
 
 
 _GENERATOR = _digest_of_sources()  # at import, so that it describes the code that is running

@@ -50,8 +50,8 @@ class Run(Protocol):
         """Pass over the elements, and give one state for each result.
 
         Any number of accumulators begin at the scalars `start`, take at most `Reducer.depth` steps, go through `then`
-        and are merged. A step must reach values that differ by result through `given`, and may return fewer lanes than
-        it got if `mixes_lanes`. With `offsets`, a step's last argument is the elements' offsets in the run, of that
+        and are merged. A step must reach values that differ by result through `given`. If `mixes_lanes`, `start` may be a
+        vector of fewer lanes than the elements. With `offsets`, a step's last argument is the elements' offsets in the run, of that
         type. `zero_is_neutral` says that zero bits can fill a partial vector; `ordered`, that `merge` does not commute.
         """
 
@@ -66,6 +66,8 @@ class Reducer(ABC):
     depth: ClassVar[int] = 64  # the most steps that an accumulator takes before its run is merged into the total
     commutative: ClassVar[bool] = True
     cost: ClassVar[int] = 1  # time for a byte, against streaming it: dearer work is shared among threads sooner
+    positional: ClassVar[bool] = False  # whether it asks for positions
+    ranks: ClassVar[bool] = False  # whether it compares elements through a `Ranking`
     needs_elements: ClassVar[bool] = False  # whether there is no result for an empty input
 
     @property

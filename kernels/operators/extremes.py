@@ -35,6 +35,7 @@ class Max(Monoid):
     greatest: ClassVar[bool] = True
     is_exact: ClassVar[bool] = True
     depth: ClassVar[int] = 1 << 12
+    ranks: ClassVar[bool] = True
     needs_elements: ClassVar[bool] = True
 
     @property
@@ -70,6 +71,7 @@ class Min(Max):
 class MinMax(Monoid):
     """The pair (least, greatest)."""
 
+    ranks: ClassVar[bool] = True
     depth: ClassVar[int] = Max.depth
     needs_elements: ClassVar[bool] = True
 
@@ -178,6 +180,8 @@ class ArgMax(Reducer):
 
     greatest: ClassVar[bool] = True
     depth: ClassVar[int] = 64  # keeps offsets in a run within 16 bits
+    positional: ClassVar[bool] = True
+    ranks: ClassVar[bool] = True
     needs_elements: ClassVar[bool] = True
 
     @property

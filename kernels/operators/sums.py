@@ -77,8 +77,8 @@ class PlainSum(Monoid):
 class Sum(Reducer):
     """The sum: wrapping at 64 bits for integers, and within 16 eps of the sum of magnitudes for floats.
 
-    An element meets at most 16 roundings in its accumulator, 2 as it is widened, 2 among the accumulators, 4 among the
-    lanes and 1 at the end: 25 half-eps, of the 32 allowed.
+    An element meets at most 16 roundings in its accumulator, 2 as it is widened, 3 among the accumulators, 4 among the
+    lanes and 1 at the end: 26 half-eps, of the 32 allowed.
     """
 
     @property
@@ -126,7 +126,9 @@ class Sum(Reducer):
             terms = convert(elements, lane)
             return partial + (without_nan(terms) if self.skip_nan else terms)
 
-        partial = run.fold(constant(0, lane), step, operator.add, zero_is_neutral=True)
+        partial = run.fold(
+            constant(0, lane, lanes_of(lane) if grouped else 1), step, operator.add, zero_is_neutral=True
+        )
         return Sum.seed(self, partial if factor == 1 else partial * factor)
 
     def merge(self, left: State, right: State) -> State:

@@ -1,7 +1,7 @@
 """The function being emitted, which every operation of the vector layer appends to."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -49,6 +49,11 @@ def emitting(new: Unit) -> Iterator[Unit]:
         yield new
     finally:
         _unit.reset(token)
+
+
+def planning(for_target: Target) -> AbstractContextManager[Unit]:
+    """Ask about lanes and types on a target, without emitting anything."""
+    return emitting(Unit(None, for_target, ""))
 
 
 def builder() -> ir.IRBuilder:

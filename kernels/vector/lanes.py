@@ -99,13 +99,24 @@ def fold_lanes(tree: Tree, merge: Merge, *, ordered: bool = False) -> Tree:
     return tree
 
 
-def fold_each(rows: Sequence[Tree], merge: Merge) -> Tree:
-    """A vector whose lane i is the fold of `rows[i]`, in order, for about three instructions a row."""
-    folded = merge_all(rows, lambda first, second: merge_neighbours(first, second, merge))
-    while width(folded) > len(rows):
-        low, high = split(folded, 2)
-        folded = merge_neighbours(low, high, merge)
-    return folded
+def fold_each(rows: Sequence[Tree], merge: Merge, *, ordered: bool = True) -> Tree:
+    """A vector whose lane i is the fold of `rows[i]`, for about three instructions a row."""
+    lanes = width(rows[0])
+    if len(rows) > lanes:
+        groups = [rows[first : first + lanes] for first in range(0, len(rows), lanes)]
+        return concatenate([fold_each(group, merge, ordered=ordered) for group in groups])
+
+    def halve(first: Tree, second: Tree, share: int) -> Tree:
+        """Halve the `share` of lanes that each row has. If order is free, wide and cheap shuffles will do."""
+        gap = 1 if ordered else share // 2
+        picks = [lane for lane in range(2 * width(first)) if not lane & gap]
+        return merge(shuffle(picks, first, second), shuffle([lane + gap for lane in picks], first, second))
+
+    level = list(rows)
+    for halvings in range(lanes.bit_length() - 1):
+        level = level if len(level) > 1 else split(level[0], 2)
+        level = [halve(*pair, lanes >> halvings) for pair in zip(level[::2], level[1::2], strict=True)]
+    return level[0]
 
 
 def mask_bits(mask: Value) -> Value:

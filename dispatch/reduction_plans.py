@@ -1,0 +1,90 @@
+"""A reduction of given shapes and types, prepared once so that each call only allocates and runs."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dispatch.arrays import result_element
+from dispatch.operators import Compiled, reducer_of
+from dispatch.selection import Settings
+from dispatch.threads import job
+from kernels.elements import FLOAT64, Element, element_of
+from kernels.jit.functions import UserFunction
+from kernels.operators import Reducer
+from kernels.reduce.choice import main_routine, settling_routine, traits_of
+from kernels.reduce.plan import kept_order, plan_reduction
+from kernels.reduce.source import Source
+from kernels.reduce.totals import Outcome
+from kernels.vector import Access, each, leaves
+
+_WIDENING = ("sum", "prod", "mean", "var", "std")
+
+
+class Reduction(NamedTuple):
+    """`run(ddof, *inputs, *outputs, *initial)` fills C-ordered outputs whose axes are the kept ones in `order`."""
+
+    reducer: Reducer
+    results: tuple[Element, ...]
+    order: tuple[int, ...]
+    run: Callable[..., Any] | None  # None if the input is empty
+
+
+def _typed(op: str | Compiled, stored: Any, transform: UserFunction | None, skipna: bool, dtype: Any) -> Any:
+    """The reducer, and the type that its elements are converted to on the way in, if any."""
+    element = transform.returns(stored) if transform else stored
+    reducer = reducer_of(op, element, skipna=skipna)
+    wanted = each(lambda natural: result_element(natural, dtype), reducer.result)
+    # A float64 result is computed in float64, and a float one never wraps round as an integer sum would.
+    if op in _WIDENING and wanted.is_float and reducer.result is not FLOAT64:
+        if wanted is FLOAT64 or not element.is_float:
+            return reducer_of(op, FLOAT64, skipna=skipna and element.is_float), wanted, FLOAT64
+    return reducer, wanted, None
+
+
+@lru_cache(maxsize=1024)
+def prepare(
+    settings: Settings,
+    op: str | Compiled,
+    stored: Any,
+    shape: tuple[int, ...],
+    strides: tuple[tuple[int, ...], ...],
+    axes: tuple[int, ...],
+    skipna: bool,
+    transform: UserFunction | None,
+    dtype: Element | None,
+    seeded: bool,
+) -> Reduction:
+    """Check and plan a reduction of arrays whose NumPy type is `stored` (a tuple, for a tuple of arrays)."""
+    elements = each(element_of, stored)
+    reducer, wanted, widened = _typed(op, elements, transform, skipna, dtype)
+    reduced = [axis in axes for axis in range(len(shape))]
+    order = tuple(kept_order(list(strides[0]), reduced))
+    if not (size := math.prod(shape)):
+        return Reduction(reducer, tuple(leaves(wanted)), order, None)
+
+    item_bytes = sum(element.size for element in leaves(elements))
+    traits = traits_of(reducer, item_bytes, settings.target)
+    plan = plan_reduction(list(shape), list(map(list, strides)), reduced, traits)
+    lane_strides = iter(plan.lane_strides)
+    access = each(lambda of, type_: Access.of(of, next(lane_strides), swapped=not type_.isnative), elements, stored)
+    source = Source(access, transform, hides_filler=isinstance(op, Compiled), widened=widened)
+    outcome = Outcome(reducer, wanted, seeded)
+
+    spread_out = max(item_bytes, min(64, abs(plan.lane_strides[0])))  # gaps between elements are read too
+    work = size * spread_out * reducer.cost * (2 if transform else 1)
+    routine = main_routine(source, outcome, plan.cell, plan.one_run, settings.target)
+    main, table = job(routine, plan.tasks, work, settings.threads).run, np.array(plan.table, np.int64)
+    if not plan.settling_tasks:
+        return Reduction(reducer, tuple(leaves(wanted)), order, partial(main, table, 0))
+    routine = settling_routine(source, outcome, plan.cell, settings.target)
+    settle = job(routine, plan.settling_tasks, plan.partial_bytes, settings.threads).run
+
+    def run(*arguments: Any) -> None:
+        partials = np.empty(plan.partial_bytes, np.uint8)
+        main(table, partials, *arguments)
+        settle(table, partials, *arguments)
+
+    return Reduction(reducer, tuple(leaves(wanted)), order, run)

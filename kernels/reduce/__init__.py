@@ -1,0 +1,1 @@
+"""Reductions over any axes of arrays in any layout."""

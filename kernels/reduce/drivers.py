@@ -1,0 +1,210 @@
+"""Kernels for any axes and layout. `kernels.reduce.plan` chooses among them and writes the table that they read.
+
+Arguments: the table, partials, ddof, each input, each output, and `initial` if there is one. A task reduces one piece
+of the elements of some results. If there are several pieces it leaves totals in `partials`, which `settle` finishes.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernels.elements import UINT8
+from kernels.jit.routine import Task
+from kernels.odometer import end_of, walk
+from kernels.operators import Reducer, Run, State
+from kernels.reduce.plan import BUNDLES, Header
+from kernels.reduce.runs import BundleRun, ColumnRun, bundle_size, row_total
+from kernels.reduce.source import Cursor, Source
+from kernels.reduce.totals import Outcome, Sink, Totals, state_bytes
+from kernels.vector import (
+    Value,
+    Var,
+    each,
+    either,
+    first_lanes,
+    leaves,
+    loop,
+    minimum,
+    pack,
+    repeat,
+    select,
+    spread,
+    stack,
+    vectors,
+    width,
+)
+
+_TILE_BYTES = 32 << 10  # of totals, on the stack
+_MOST_LANES = 64
+
+
+class _Tile(NamedTuple):
+    """Some results that lie side by side."""
+
+    number: Value
+    cursor: Cursor
+    at: Value  # the first one's index in the output
+    width: Value
+
+
+class _Job:
+    """A task's arguments."""
+
+    def __init__(self, task: Task, source: Source, outcome: Outcome) -> None:
+        table, partials, self.ddof = task.pointer(), task.pointer(UINT8), task.real()
+        arrays, fields = len(source.accesses), len(Header._fields)
+        self.plan = plan = Header(*(table[index] for index in range(fields)))
+        self.lane_strides, self.row_strides, self.bundle_strides = (
+            [table[fields + group * arrays + array] for array in range(arrays)] for group in range(3)
+        )
+        self._counters = arrays + 2
+        self._kept = table + (fields + 3 * arrays)
+        self._origin = source.cursor([task.pointer(access.element) for access in source.accesses], self.lane_strides)
+        self._sink = Sink(task, outcome)
+        self.partials = Totals.at(partials, outcome.reducer, plan.pieces * plan.tiles * plan.tile)
+        self.index = task.index
+
+    def tiles(self, group: Value) -> Iterator[_Tile]:
+        plan, first = self.plan, group * self.plan.tiles_per_task
+        stop = minimum(first + plan.tiles_per_task, plan.tiles)
+        for number, (at, column, *offsets) in walk(self._kept, self._counters, first, stop):
+            yield _Tile(number, self._origin.moved(offsets), at, minimum(plan.tile, plan.columns - column))
+
+    def lines(self, tile: _Tile, band: Value) -> Iterator[tuple[Cursor, Value, Value]]:
+        """The cursor, position and first row of each line in one band of the reduced axes."""
+        first = band * self.plan.lines_per_piece
+        stop = minimum(first + self.plan.lines_per_piece, self.plan.lines)
+        for _, (position, row, *offsets) in walk(end_of(self._kept, self._counters), self._counters, first, stop):
+            yield tile.cursor.moved(offsets), position, row
+
+    def partial(self, piece: Value, tile: _Tile) -> Totals:
+        return self.partials + (piece * self.plan.tiles + tile.number) * self.plan.tile
+
+    def write(self, total: State, tile: _Tile, column: Value | int = 0, count: Value | None = None) -> None:
+        stride = self.plan.output_stride
+        self._sink.write(total, self.plan.elements, self.ddof, tile.at + column * stride, count, stride)
+
+
+def along(task: Task, source: Source, outcome: Outcome) -> None:
+    """One result at a time, with the lanes along its elements."""
+    job, reducer = _Job(task, source, outcome), outcome.reducer
+    plan = job.plan
+    piece = job.index % plan.pieces
+    band, start = piece // plan.cuts, piece % plan.cuts * plan.cut_length
+    length = minimum(plan.cut_length, plan.length - start)
+    for tile in job.tiles(job.index // plan.pieces):
+        total = Var(reducer.identity())
+        for line, position, _ in job.lines(tile, band):
+            origin = position + start * plan.spacing
+            total.value = row_total(reducer, line + start, length, total.value, origin=origin, spacing=plan.spacing)
+        for alone in either(plan.pieces == 1):
+            if alone:
+                job.write(total.value, tile)
+            else:
+                job.partial(piece, tile).store(total.value)
+
+
+def lanes_across(reducer: Reducer, cell: int, step: int | None) -> int:
+    """How many results `across` takes at a time."""
+    if cell == BUNDLES:
+        return bundle_size()
+    lanes = reducer.lanes(mixed=False)
+    if cell > 1 or step != 1:
+        return lanes if step is not None else min(lanes, 16)
+    # Several registers of adjacent columns are this loop's accumulators, as far as the totals leave room for them.
+    growth = state_bytes(reducer) // sum(element.size for element in leaves(reducer.element))
+    return max(lanes, min(_MOST_LANES, lanes * (4 if growth <= 2 and reducer.cost == 1 else 2 if growth <= 4 else 1)))
+
+
+def tile_capacity(reducer: Reducer) -> int:
+    """The most results whose totals `across` keeps at once."""
+    return max(_MOST_LANES, 1 << (_TILE_BYTES // state_bytes(reducer)).bit_length() - 1)
+
+
+def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: bool) -> None:
+    """Many results at a time, one a lane. `cell` is BUNDLES, or a `ColumnRun`'s. With `one_run`, no total is kept."""
+    job, reducer = _Job(task, source, outcome), outcome.reducer
+    plan, lanes = job.plan, lanes_across(reducer, cell, source.accesses[0].step)
+    piece = job.index % plan.pieces
+
+    def run_at(top: Cursor, column: Value, count: Value | None, height: Value, origin: Value | int) -> Run:
+        if cell != BUNDLES:
+            first = top + column * cell
+            return ColumnRun(first, lanes, count, height, job.row_strides, cell, origin=origin, spacing=plan.spacing)
+        used = lanes if count is None else count
+
+        def corner(result: Value) -> Cursor:
+            return top.moved(job.bundle_strides, column + result)
+
+        def rows(result: Value) -> Iterator[tuple[Cursor, Value]]:
+            return ((corner(result).moved(job.row_strides, row), plan.length) for row in loop(0, height))
+
+        def firsts() -> State:
+            return each(lambda *scalars: pack(scalars), *(corner(minimum(at, used - 1)).load() for at in range(lanes)))
+
+        return BundleRun(rows, used, plan.length * height, reducer.lanes(mixed=True), firsts)
+
+    def groups(results: Value) -> Iterator[tuple[Value, Value | None]]:
+        if cell != BUNDLES:
+            return vectors(results, lanes)
+        return ((column, minimum(results - column, lanes)) for column in loop(0, results, lanes))
+
+    for tile in job.tiles(job.index // plan.pieces):
+        if one_run:
+            for column, count in groups(tile.width):
+                total = reducer.summarise(run_at(tile.cursor, column, count, plan.height, 0), None)
+                job.write(spread(total, lanes), tile, column, count)
+            continue
+        capacity = tile_capacity(reducer)
+        totals = Totals.at(stack(UINT8, capacity * state_bytes(reducer)), reducer, capacity)
+        for column in loop(0, tile.width * plan.folds, lanes):
+            (totals + column).store(spread(reducer.identity(), lanes))
+        for line, position, row in job.lines(tile, piece):
+            # Past the whole rows comes what folding left over, as one narrower row.
+            whole, row = row < plan.rows, minimum(row, plan.rows)
+            top, height = line.moved(job.row_strides, row), select(whole, minimum(plan.height, plan.rows - row), 1)
+            for column, count in groups(tile.width * select(whole, plan.folds, plan.leftover_rows)):
+                total = (totals + column).load(lanes)
+                run = run_at(top, column, count, height, position + row * plan.spacing)
+                _update(
+                    totals + column, reducer.merge(total, spread(reducer.summarise(run, total), lanes)), count, total
+                )
+        narrow = min(lanes, bundle_size())
+        if cell == 1 and reducer.commutative:
+            _unfold(reducer, totals, plan.folds, tile.width, narrow)
+        for column in loop(0, tile.width, narrow):
+            count = minimum(tile.width - column, narrow)
+            for alone in either(plan.pieces == 1):
+                if alone:
+                    job.write((totals + column).load(narrow), tile, column, count)
+                else:
+                    (job.partial(piece, tile) + column).store((totals + column).load(narrow), count)
+
+
+def _update(totals: Totals, new: State, count: Value | None, old: State) -> None:
+    totals.store(new if count is None else select(first_lanes(count, width(new)), new, old))
+
+
+def _unfold(reducer: Reducer, totals: Totals, folds: Value, columns: Value, lanes: int) -> None:
+    """Merge the totals of `folds` rows that were reduced side by side, as if they were one wide row."""
+    remaining = Var(folds)
+    with repeat() as leave_if:
+        leave_if(remaining.value == 1)
+        remaining.value >>= 1
+        half = remaining.value * columns
+        for column in loop(0, half, lanes):
+            count = minimum(half - column, lanes)
+            left, right = (totals + column).load(lanes), (totals + (half + column)).load(lanes, count)
+            right = select(first_lanes(count, lanes), reducer.moved(right, remaining.value), reducer.identity())
+            (totals + column).store(reducer.merge(left, right))
+
+
+def settle(task: Task, source: Source, outcome: Outcome, wide: bool) -> None:
+    """Merge the pieces' totals left to right, and write the results."""
+    job, reducer = _Job(task, source, outcome), outcome.reducer
+    lanes = bundle_size() if wide else 1
+    for tile in job.tiles(job.index):
+        for column, count in vectors(tile.width, lanes):
+            total = Var(spread(reducer.identity(), lanes))
+            for piece in loop(0, job.plan.pieces):
+                total.value = reducer.merge(total.value, (job.partial(piece, tile) + column).load(lanes, count))
+            job.write(total.value, tile, column, count)

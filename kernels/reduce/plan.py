@@ -1,0 +1,220 @@
+"""How a reduction is cut into tasks, and which loop runs them.
+
+A plan depends on shape and strides alone, never on addresses or threads, so results repeat bit for bit. It is integer
+arithmetic in the subset of Python that Numba compiles, because calls inside `@njit` make the same plans.
+"""
+
+from typing import Any, NamedTuple
+
+from kernels.odometer import Axis, coalesced, memory_order, table_of, volume
+
+ALONG, BUNDLES = -1, 0  # as a plan's `cell`; a positive one is a `ColumnRun`'s
+LONGEST_CELL = 8
+
+_TASK_BYTES = 128 << 10  # a task's fixed cost is about 30 ns, and this much takes 500 from the second-level cache
+_MOST_PIECES = 1 << 14
+_PARTIAL_BYTES = 4 << 20
+_PIECE_ROWS = 256  # keeps the traffic to `partials` at a few percent of the input's
+_STREAMS = 16  # rows read at once; more than the prefetchers follow is slower
+_TILE_ROW_BYTES = 8 << 10
+_BUNDLE_VECTORS = 16  # past this, a row pays for a fold of its own
+
+
+class Traits(NamedTuple):
+    """What planning needs to know of an operator on a target."""
+
+    item_bytes: int  # of one element of every input
+    row_lanes: int
+    column_lanes: int
+    depth: int
+    state_bytes: int
+    tile_capacity: int
+    commutative: bool
+    positional: bool  # whether results depend on the elements' positions
+
+
+class Header(NamedTuple):
+    """The start of a kernel's table. Three strides an input and two odometers, kept and reduced, follow."""
+
+    elements: Any  # of one result
+    columns: Any  # results along the axis that is cut into tiles
+    output_stride: Any
+    tile: Any
+    tiles: Any
+    tiles_per_task: Any
+    pieces: Any
+    lines: Any
+    lines_per_piece: Any
+    length: Any  # of a row that lies along the lanes
+    spacing: Any  # between the positions of a run's elements
+    cuts: Any = 1  # pieces that one row is cut into
+    cut_length: Any = 1
+    rows: Any = 1
+    height: Any = 1  # rows in a run
+    folds: Any = 1  # narrow rows that are read as one wide one
+    leftover_rows: Any = 0
+
+
+class Plan(NamedTuple):
+    """A driver, and the table for it."""
+
+    cell: int
+    one_run: bool
+    lane_strides: list[int]
+    tasks: int
+    settling_tasks: int  # 0 if the tasks write the results themselves
+    partial_bytes: int
+    table: list[int]
+
+
+def groups_of(count: int, size: int) -> int:
+    """How many groups of `size` cover `count`."""
+    return -(-count // size)
+
+
+def piece_length(length: int, item_bytes: int, results: int = 1) -> int:
+    """How many of a result's `length` elements one task takes."""
+    piece = max(1, _TASK_BYTES // item_bytes)
+    while piece < length and results * groups_of(length, piece) > _MOST_PIECES:
+        piece *= 2
+    return piece
+
+
+def kept_order(strides: list[int], reduced: list[bool]) -> list[int]:
+    """The kept axes in the order that the output is laid out in: that of the input's memory."""
+    return [axis for axis in memory_order(strides) if not reduced[axis]]
+
+
+def plan_reduction(shape: list[int], strides: list[list[int]], reduced: list[bool], traits: Traits) -> Plan:
+    """Plan a reduction of non-empty arrays, of one `shape` and each with its `strides`, over the `reduced` axes."""
+    # An axis is [length, step in the output or in position, 0, step in each input].
+    axes = [[shape[axis], 0, 0] + [each[axis] for each in strides] for axis in range(len(shape))]
+    kept = [axes[axis] for axis in kept_order(strides[0], reduced)]
+    folded = [axes[axis] for axis in range(len(shape)) if reduced[axis]]
+    _number_densely(kept)
+    if traits.positional:
+        _number_densely(folded)
+    if traits.commutative:
+        folded = [axes[axis] for axis in memory_order(strides[0]) if reduced[axis]]
+    kept, folded = coalesced(kept), coalesced(folded)
+    if not folded:
+        folded.append([1, 1, 0] + [1 << 62] * len(strides))
+    if not kept:
+        return _along(kept, folded, traits)
+
+    length, stride, across = folded[-1][0], folded[-1][3], kept[-1]
+    if 0 < abs(across[3]) < abs(stride) or (stride == 0 and across[3] != 0):
+        return _across(kept, folded, 1, traits)
+    if 1 < length <= LONGEST_CELL and stride == traits.item_bytes and across[3] == length * stride:
+        return _across(kept, folded, length, traits)
+    results = volume(kept)
+    if length > traits.row_lanes * min(traits.depth, _BUNDLE_VECTORS) or results < 4:
+        return _along(kept, folded, traits)
+    scattered = stride != traits.item_bytes and length < 2 * traits.row_lanes
+    return _across(kept, folded, 1 if length <= 3 or scattered else BUNDLES, traits)
+
+
+def _number_densely(axes: list[Axis]) -> None:
+    step = 1
+    for index in range(len(axes) - 1, -1, -1):
+        axes[index][1] = step
+        step *= axes[index][0]
+
+
+def _longest(axes: list[Axis]) -> int:
+    best = len(axes) - 1
+    for index in range(len(axes)):
+        if axes[index][0] > axes[best][0]:
+            best = index
+    return best
+
+
+def _scaled(axis: Axis, factor: int) -> list[int]:
+    return [stride * factor for stride in axis[3:]]
+
+
+def _finished(
+    cell: int, header: Header, strides: list[int], kept: list[Axis], folded: list[Axis], traits: Traits
+) -> Plan:
+    arrays, groups, shared = len(strides) // 3, groups_of(header.tiles, header.tiles_per_task), header.pieces > 1
+    return Plan(
+        cell,
+        cell != ALONG and header.lines == 1 and header.folds == 1,
+        strides[:arrays],
+        groups * header.pieces,
+        groups if shared else 0,
+        header.pieces * header.tiles * header.tile * traits.state_bytes if shared else 0,
+        list(header) + strides + table_of(kept, arrays + 2) + table_of(folded, arrays + 2),
+    )
+
+
+def _along(kept: list[Axis], folded: list[Axis], traits: Traits) -> Plan:
+    elements, results = volume(folded), volume(kept)
+    piece = piece_length(elements, traits.item_bytes, results)
+    # Rows too short to fill a vector give way to a longer axis. A piece then takes them all, so memory is read once.
+    short = folded[-1][0] if traits.commutative and folded[-1][0] < 16 else 1
+    row = folded.pop(_longest(folded) if short > 1 else len(folded) - 1)
+    cut_length = min(row[0], max(1, piece // min(short, volume(folded))))
+    lines, lines_per_piece, cuts = volume(folded), max(1, piece // cut_length), groups_of(row[0], cut_length)
+    pieces = cuts * groups_of(lines, lines_per_piece)
+    per_task = max(1, _TASK_BYTES // (elements * traits.item_bytes))
+    header = Header(
+        elements, 1, 1, 1, results, per_task, pieces, lines, lines_per_piece, row[0], max(1, row[1]), cuts, cut_length,
+        1, 1, 1, 0,
+    )  # fmt: skip
+    return _finished(ALONG, header, row[3:] * 3, kept, folded, traits)
+
+
+def _folds(across: Axis, down: Axis, traits: Traits) -> int:
+    """How many narrow rows to read as one, so that together they fill whole vectors."""
+    folds, lanes = 1, traits.column_lanes
+    if traits.commutative and _scaled(across, across[0]) == down[3:]:
+        while (folds * across[0] % lanes or folds * across[0] < lanes) and folds * across[0] < 4 * lanes:
+            if 2 * folds * across[0] > traits.tile_capacity or 8 * folds > down[0]:
+                break
+            folds *= 2
+    return folds
+
+
+def _across(kept: list[Axis], folded: list[Axis], cell: int, traits: Traits) -> Plan:
+    elements, lanes, unit = volume(folded), traits.column_lanes, [1, 1, 0] + [0] * (len(kept[0]) - 3)
+    row = unit if cell == 1 else folded.pop()
+    down = folded.pop() if folded else unit
+    folds = _folds(kept[-1], down, traits) if cell == 1 else 1
+    place = len(kept) - 1
+    if cell <= 1 and kept[-1][0] * folds < 8 and kept[_longest(kept)][0] >= 16 and down[0] <= 32:
+        place, folds = _longest(kept), 1  # gathering full vectors beats loading nearly empty ones
+    across, beside = kept[place], volume(kept[place + 1 :])
+
+    rows, leftover_rows = down[0] // folds, down[0] % folds
+    steps = groups_of(row[0], traits.row_lanes) if cell == BUNDLES else cell
+    row_bytes = across[0] * folds * row[0] * traits.item_bytes
+    height = max(1, min(rows, traits.depth // steps, max(_STREAMS, min(64, (16 << 10) // row_bytes))))
+    folded.append([groups_of(rows, height) + min(1, leftover_rows), 0, height] + unit[3:])
+    lines = volume(folded)
+
+    result_bytes = elements * traits.item_bytes
+    if folds > 1:
+        tile = across[0]
+    else:
+        most = min(traits.tile_capacity, _TILE_ROW_BYTES // traits.item_bytes)
+        most = max(lanes, (_TASK_BYTES // result_bytes if lines == 1 and place == len(kept) - 1 else most) // beside)
+        if volume(kept) <= most and elements < 2 * _PIECE_ROWS and across[0] * result_bytes >= 4 * _TASK_BYTES:
+            most = max(lanes, across[0] // 2)  # too few rows for pieces, so threads share the columns
+        tile = min(
+            across[0], groups_of(groups_of(across[0], groups_of(across[0], most // lanes * lanes)), lanes) * lanes
+        )
+    kept[place] = [groups_of(across[0], tile), across[1] * tile, tile] + _scaled(across, tile)
+    tiles, tile_bytes = volume(kept), tile * result_bytes
+
+    room = _PARTIAL_BYTES // (tiles * tile * traits.state_bytes)
+    wanted = min(tile_bytes // _TASK_BYTES, elements // (folds * _PIECE_ROWS), room, _MOST_PIECES)
+    if tiles >= 32 and tile_bytes <= 64 * _TASK_BYTES:
+        wanted = 1
+    lines_per_piece = groups_of(lines, max(1, wanted))
+    header = Header(
+        elements, across[0], across[1], tile, tiles, max(1, _TASK_BYTES // tile_bytes), groups_of(lines, lines_per_piece),
+        lines, lines_per_piece, row[0], folds, 1, 1, rows, height, folds, leftover_rows,
+    )  # fmt: skip
+    strides = (across if cell == 1 else row)[3:] + _scaled(down, folds) + across[3:]
+    return _finished(cell, header, strides, kept, folded, traits)

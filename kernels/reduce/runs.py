@@ -1,0 +1,230 @@
+"""The loops under every reduction: three ways to pass over a run of elements, by how they lie in memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernels.elements import INT32, Element
+from kernels.operators.base import ACCUMULATORS, Merge, Reducer, State, Step
+from kernels.reduce.source import Cursor
+from kernels.vector import (
+    Operand,
+    Value,
+    Var,
+    constant,
+    convert,
+    each,
+    first_lanes,
+    fold_each,
+    fold_lanes,
+    iota,
+    lanes_of,
+    leaves,
+    loop,
+    merge_all,
+    merge_neighbours,
+    minimum,
+    select,
+    shuffle,
+    stack,
+    vectors,
+    when,
+    width,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class _Pass:
+    """The arguments of one `Run.fold`."""
+
+    start: State
+    step: Step
+    merge: Merge
+    given: tuple[Value, ...] = ()
+    then: Callable[[State], State] | None = None
+    offsets: Element | None = None
+    zero_is_neutral: bool = False
+    ordered: bool = False
+
+    def fresh(self, lanes: int) -> State:
+        return each(lambda value: value if value.lanes > 1 else value.spread(lanes), self.start)
+
+    def close(self, state: State) -> State:
+        return self.then(state) if self.then else state
+
+    def in_order(self, first: State, second: State) -> State:
+        return merge_neighbours(first, second, self.merge)
+
+    def along(self, state: State, row: Cursor, at: Value, lanes: int, count: Value | None, given: Any) -> State:
+        """`state` after the vector at index `at` of a row. This is the loop's body and, with a `count`, its tail."""
+        elements = (row + at).load(lanes, count)
+        offsets = () if self.offsets is None else (iota(lanes, self.offsets) + convert(at, self.offsets),)
+        before = self.fresh(lanes) if self.ordered else state
+        after = self.step(before, elements, *given, *offsets)
+        if count is not None and not self.zero_is_neutral:
+            after = select(first_lanes(count, lanes, leaves(after)[0].type), after, before)
+        return self.in_order(state, after) if self.ordered else after
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Run:
+    """See `kernels.operators.base.Run`."""
+
+    origin: Operand = 0  # the position of the first element
+    spacing: Operand = 1  # between the positions of consecutive elements
+
+    def position(self, offset: Value) -> Value:
+        return offset * self.spacing + self.origin
+
+    def fold(self, start: State, step: Step, merge: Merge, **options: Any) -> State:
+        return self._fold(_Pass(start, step, merge, **options))
+
+    def _fold(self, over: _Pass) -> State:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class RowRun(_Run):
+    """One result's elements, lying along the lanes: whole blocks into several accumulators, then the rest."""
+
+    row: Cursor
+    length: Value
+    lanes: int
+    accumulators: int = ACCUMULATORS
+    mixes_lanes = True
+
+    def first(self) -> Any:
+        return self.row.load()
+
+    def _fold(self, over: _Pass) -> State:
+        lanes, block = self.lanes, self.lanes * self.accumulators
+        blocks_end = self.length & -block
+        if over.ordered:
+            return self._fold_in_order(over, blocks_end)
+        rest = Var(over.fresh(lanes))
+        for at, count in vectors(self.length - blocks_end, lanes):
+            rest.value = over.along(rest.value, self.row, blocks_end + at, lanes, count, over.given)
+        merged = Var(over.close(rest.value))
+        with when(blocks_end > 0):
+            accumulators = [Var(over.fresh(lanes)) for _ in range(self.accumulators)]
+            for at in loop(0, blocks_end, block):
+                for index, held in enumerate(accumulators):
+                    held.value = over.along(held.value, self.row, at + index * lanes, lanes, None, over.given)
+            blocks = merge_all([over.close(held.value) for held in accumulators], over.merge)
+            merged.value = over.merge(blocks, merged.value)
+        return fold_lanes(merged.value, over.merge)
+
+    def _fold_in_order(self, over: _Pass, blocks_end: Value) -> State:
+        lanes = self.lanes
+        held = Var(over.fresh(lanes))
+        for at in loop(0, blocks_end, lanes * self.accumulators):
+            loaded = [(self.row + (at + index * lanes)).load(lanes) for index in range(self.accumulators)]
+            block = merge_all([over.step(over.fresh(lanes), elements) for elements in loaded], over.in_order)
+            held.value = over.in_order(held.value, block)
+        for at, count in vectors(self.length - blocks_end, lanes):
+            held.value = over.along(held.value, self.row, blocks_end + at, lanes, count, ())
+        return fold_lanes(held.value, over.merge, ordered=True)
+
+
+def row_total(
+    reducer: Reducer,
+    row: Cursor,
+    length: Value,
+    before: State | None = None,
+    *,
+    origin: Operand = 0,
+    spacing: Operand = 1,
+    accumulators: int = ACCUMULATORS,
+) -> State:
+    """The scalar total `before`, merged with a row of any length whose first element has the position `origin`."""
+    lanes = reducer.lanes(mixed=True)
+    longest = lanes * accumulators * reducer.depth
+
+    def run_from(start: Value) -> RowRun:
+        extent = minimum(length - start, longest)
+        return RowRun(row + start, extent, lanes, accumulators, origin=start * spacing + origin, spacing=spacing)
+
+    def runs() -> Iterator[RowRun]:
+        return map(run_from, loop(0, length, longest))
+
+    before = reducer.identity() if before is None else before
+    return reducer.total_of(runs, lambda position: run_from((position - origin) // spacing), before)
+
+
+def bundle_size() -> int:
+    """How many short rows to reduce at a time."""
+    return lanes_of(INT32)
+
+
+@dataclass(frozen=True, eq=False)
+class BundleRun(_Run):
+    """Several results, each with a short row: the rows are reduced one by one, and their lanes folded all together.
+
+    `rows(r)` yields the (cursor, length) of each row of result r, for r below `count`: at most `Reducer.depth` vectors
+    in all, and one row only if positions are needed. `length` and `origin` are scalars or have a lane for each result.
+    """
+
+    rows: Callable[[Value], Iterator[tuple[Cursor, Value]]]
+    count: Operand
+    length: Value
+    lanes: int
+    firsts: Callable[[], Any]
+    mixes_lanes = True
+
+    def first(self) -> Any:
+        return self.firsts()
+
+    def _fold(self, over: _Pass) -> State:
+        size, fresh = bundle_size(), over.fresh(self.lanes)
+        given = tuple(stack(value.type, size) for value in over.given)
+        each(lambda room, value: room.store(value.spread(size)), given, over.given)
+        nothing = over.close(fresh)
+        lanes = width(nothing)
+        rooms = each(lambda value: stack(value.type, size * lanes), nothing)
+
+        def keep(result: Value, state: State) -> None:
+            each(lambda room, value: (room + result * lanes).store(value), rooms, state)
+
+        for result in loop(0, self.count):
+            held, own = Var(fresh), tuple(room[result] for room in given)
+            for row, length in self.rows(result):
+                for at, count in vectors(length, self.lanes):
+                    held.value = over.along(held.value, row, at, self.lanes, count, own)
+            keep(result, over.close(held.value))
+        for result in loop(self.count, size):
+            keep(result, nothing)
+        states = [each(lambda room, at=at: (room + at).load(lanes), rooms) for at in range(0, size * lanes, lanes)]
+        return fold_each(states, over.merge, ordered=over.ordered)
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnRun(_Run):
+    """One result a lane, down `height` rows. In each row a result has `cell` adjacent elements, as in (n, 3) points."""
+
+    top: Cursor
+    lanes: int
+    count: Value | None  # of the lanes that are in use, if not all
+    height: Value
+    row_strides: Sequence[Operand]
+    cell: int = 1
+    mixes_lanes = False
+
+    @property
+    def length(self) -> Value:
+        return self.height * self.cell
+
+    def _load(self, row: Cursor) -> list[Any]:
+        cell = self.cell
+        loaded = row.load(self.lanes * cell, None if self.count is None else self.count * cell)
+        return [loaded] if cell == 1 else [shuffle(range(at, self.lanes * cell, cell), loaded) for at in range(cell)]
+
+    def first(self) -> Any:
+        return self._load(self.top)[0]
+
+    def _fold(self, over: _Pass) -> State:
+        held = Var(over.fresh(self.lanes))
+        for row in loop(0, self.height):
+            for index, elements in enumerate(self._load(self.top.moved(self.row_strides, row))):
+                offsets = () if over.offsets is None else (convert(row * self.cell + constant(index), over.offsets),)
+                held.value = over.step(held.value, elements, *over.given, *offsets)
+        return over.close(held.value)

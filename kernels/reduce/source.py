@@ -1,0 +1,68 @@
+"""Where a reduction's elements come from: one array or several side by side, perhaps through a transform."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernels.elements import Element
+from kernels.jit.functions import UserFunction
+from kernels.vector import Access, Line, Operand, Pointer, Value, convert, each, first_lanes, leaves, select
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is known of the input when its kernel is compiled."""
+
+    access: Any  # an Access, or a tuple of them for a tuple of arrays
+    transform: UserFunction | None = None
+    hides_filler: bool = False  # whether spare lanes must repeat real elements, because a user's operator gets them
+    widened: Element | None = None  # the type that elements are converted to, after the transform
+
+    @property
+    def accesses(self) -> list[Access]:
+        """One for each array."""
+        return leaves(self.access)
+
+    def cursor(self, starts: Sequence[Pointer], strides: Sequence[Operand]) -> Cursor:
+        """A cursor on each array's first element, with the bytes between its lanes."""
+        return Cursor(self, tuple(map(Line, starts, self.accesses, strides)))
+
+
+@dataclass(frozen=True, eq=False)
+class Cursor:
+    """A place in the input. `+` moves it along the lanes."""
+
+    source: Source
+    lines: tuple[Line, ...]
+
+    def __add__(self, index: Operand) -> Cursor:
+        return Cursor(self.source, tuple(line + index for line in self.lines))
+
+    def moved(self, strides: Sequence[Operand], steps: Operand = 1) -> Cursor:
+        """`steps` further along an axis that has these byte strides."""
+        lines = zip(self.lines, strides, strict=True)
+        return Cursor(self.source, tuple(line.plus_bytes(stride * steps) for line, stride in lines))
+
+    def prefetch(self, distance: Operand) -> None:
+        """Ask for what lies `distance` bytes on."""
+        for line in self.lines:
+            line.start.plus_bytes(distance).prefetch()
+
+    def load(self, lanes: int = 1, count: Value | None = None) -> Any:
+        """`lanes` elements, or `count` of them followed by zero bits (by repeats, if the source `hides_filler`)."""
+        elements = self._transformed(lanes, count)
+        return convert(elements, self.source.widened) if self.source.widened else elements
+
+    def _transformed(self, lanes: int, count: Value | None) -> Any:
+        source = self.source
+        loaded = tuple(line.load(lanes, count) for line in self.lines)
+        elements = loaded if isinstance(source.access, tuple) else loaded[0]
+        if count is None or not (source.transform or source.hides_filler):
+            return source.transform(elements) if source.transform else elements
+        real = first_lanes(count, lanes)
+        elements = select(real, elements, each(lambda vector: vector[0], elements))
+        if source.transform:
+            elements = source.transform(elements)
+        return elements if source.hides_filler else each(lambda vector: select(real, vector, 0), elements)

@@ -1,0 +1,111 @@
+"""The whole-array kernels by name, in layers: `generic` has them all, and each better target overrides those it can."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from kernels.elements import ELEMENTS
+from kernels.jit import entry, host
+from kernels.operators import OPERATORS, Reducer, reducer_for
+from kernels.operators.base import ACCUMULATORS
+from kernels.reduce.choice import whole_routine
+from kernels.reduce.plan import piece_length
+from kernels.targets import TARGETS, Target
+from kernels.vector import leaves
+
+_ENTRIES = {f"{op}_{element}": (op, element) for op in OPERATORS for element in ELEMENTS.values()}
+_UNLIMITED = 1 << 62
+
+
+class Kernel(partial):  # type: ignore[type-arg]  # a partial, because it forwards a call without running Python code
+    """One operator over a 1-d contiguous array of one type. Call it with the array."""
+
+    name: str  # such as "avx2.max_float32", after the layer that provides it
+    assembly: Callable[[], str]
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}>"
+
+
+def _target(name: str) -> Target:
+    if name not in TARGETS:
+        raise ValueError(f"target={name!r} is unknown; the targets are {', '.join(TARGETS)}")
+    return TARGETS[name]
+
+
+def _provider(name: str, target: Target) -> Target:
+    """The lowest layer whose kernel `target` cannot better."""
+    below = target.refines
+    if below is None or below.architecture is None or below.vector_bits < target.vector_bits:
+        return target
+    op, element = _ENTRIES[name]
+    gains = element.name == f"float{element.bits}" and element.bits in target.ieee_extreme_bits
+    gains = gains and element.bits not in below.ieee_extreme_bits and reducer_for(op, element).ranks
+    return target if gains else _provider(name, below)
+
+
+def names(target: str = "generic") -> list[str]:
+    """The kernels that `target`'s own layer provides, named `<op>_<type>`. `get` finds the rest in the layers below."""
+    layer = _target(target)
+    return [name for name in _ENTRIES if _provider(name, layer) is layer]
+
+
+def whole_array_call(
+    reducer: Reducer,
+    target: Target,
+    otherwise: Callable[[Any], Any],
+    *,
+    limits: tuple[int, int, int] = (64 << 10, _UNLIMITED, _UNLIMITED),
+    threads: int = 1,
+    any_shape: bool = True,
+    accumulators: int = ACCUMULATORS,
+) -> Callable[[Any], Any]:
+    """A built-in function that reduces a contiguous array, and hands any other to `otherwise`.
+
+    `limits` are the bytes of work from which it releases the GIL, from which it uses `threads`, and at most.
+    """
+    element = reducer.element
+    release_from, share_from, longest = (limit // (element.size * reducer.cost) for limit in limits)
+    return entry.whole_array_caller(
+        whole_routine(reducer, target, accumulators).address(),
+        element.dtype,
+        tuple(result.dtype for result in leaves(reducer.result)),
+        otherwise,
+        most_dimensions=64 if any_shape else 1,
+        any_order=not reducer.positional,
+        shortest=1 if any_shape or reducer.needs_elements else 0,
+        longest=longest,
+        piece=piece_length(0, element.size),
+        release_from=release_from,
+        share_from=share_from if threads > 1 else _UNLIMITED,
+        threads=threads,
+    )
+
+
+@cache
+def get(name: str, target: str = "generic", *, accumulators: int = ACCUMULATORS) -> Kernel:
+    """The kernel `name` as `target` runs it. Any target's assembly can be read; calling needs a CPU that has it."""
+    if name not in _ENTRIES:
+        raise ValueError(f"name={name!r} is not a kernel; names() lists them")
+    if accumulators not in (1, 2, 4):
+        raise ValueError(f"accumulators={accumulators!r} must be 1, 2 or 4")
+    (op, element), provider = _ENTRIES[name], _provider(name, _target(target))
+    reducer = reducer_for(op, element)
+
+    def refuse(x: Any) -> Any:
+        host.runnable_target(provider.name)
+        if isinstance(x, np.memmap):
+            return kernel(np.asarray(x))
+        if type(x) is not np.ndarray or x.dtype != element.dtype:
+            raise TypeError(f"x must be a plain {element} array, not {type(x).__name__} {getattr(x, 'dtype', '')}")
+        raise ValueError(f"x must be 1-d, contiguous and not empty; it has shape {x.shape} and strides {x.strides}")
+
+    runs_here = not host.lacks(provider)
+    kernel = Kernel(
+        whole_array_call(reducer, provider, refuse, any_shape=False, accumulators=accumulators) if runs_here else refuse
+    )
+    kernel.name = f"{provider}.{name}"
+    kernel.assembly = whole_routine(reducer, provider, accumulators).assembly
+    return kernel
