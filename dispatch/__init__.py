@@ -11,12 +11,17 @@ _OUR_KERNELS = str(Path(__file__).parents[1] / "kernels")
 if _OUR_KERNELS not in kernels.__path__:
     kernels.__path__.append(_OUR_KERNELS)
 
+from dispatch.blocks import block_reduce
+from dispatch.elementwise import adjacent_difference, combine
 from dispatch.operators import Operator
 from dispatch.reduction import kernel, reduce
 from dispatch.selection import target, targets, use
 
 __all__ = [
     "Operator",
+    "adjacent_difference",
+    "block_reduce",
+    "combine",
     "kernel",
     "reduce",
     "target",

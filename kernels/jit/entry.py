@@ -21,7 +21,6 @@ from kernels.targets import GENERIC
 from kernels.vector import Pointer, Value, Var, ceil_divide, constant, either, give, loop, select, stack, when
 from kernels.vector.flow import call, function
 
-MOST_ARGUMENTS = 64
 STATE_BYTES = 64  # room for the partial result of one piece, for any built-in operator
 USER_FUNCTION_RAISED = -1  # a status, which no other can hide when they are or-ed
 KEEP_GIL = 0  # as a thread count: run on the calling thread, so briefly that releasing the GIL would cost more
@@ -30,6 +29,7 @@ KEEP_GIL = 0  # as a thread count: run on the calling thread, so briefly that re
 _DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = 0, 1, 2, 5, 6
 _C_ORDER, _FORTRAN_ORDER = 1, 2
 _ARRAY_SCALAR_SLOT = 60  # PyArray_Scalar in NumPy's table of C functions
+_FEW_ARGUMENTS = 64
 _METH_O, _METH_FASTCALL, _EQUAL = 0x08, 0x80, 2
 
 
@@ -74,10 +74,19 @@ def _run(share: str, job: list[Value], threads: Value) -> Value:
 def _emit_launch(name: str, share: str) -> None:
     with function(name, 3) as (bound, objects, count):
         routine, pool_address, array_type, int_type, float_type, error, message = _bound_words(bound, 7)
-        words = stack(INT64, 3 + MOST_ARGUMENTS)
-        with when((count < 3) | (count > 3 + MOST_ARGUMENTS)):
-            call("PyErr_BadArgument", returns=INT32)
-            give(0)
+        few = stack(INT64, _FEW_ARGUMENTS)
+        room = Var(few.address)
+        with when(count > _FEW_ARGUMENTS, likely=False):
+            room.value = call("PyMem_RawMalloc", count * INT64.size)
+            with when(room.value == 0):
+                give(call("PyErr_NoMemory"))
+        words = Pointer.at(room.value, INT64)
+
+        def leave(result: Value | int) -> None:
+            with when(count > _FEW_ARGUMENTS, likely=False):
+                call("PyMem_RawFree", words.address)
+            give(result)
+
         for index in loop(0, count):
             argument = Pointer.at(objects, INT64)[index]
             kind = _type_of(argument)
@@ -89,13 +98,13 @@ def _emit_launch(name: str, share: str) -> None:
                     reader = ("PyFloat_AsDouble", FLOAT64) if is_float else ("PyLong_AsLongLong", INT64)
                     words[index] = call(reader[0], argument, returns=reader[1]).view(INT64)
                 with when(words[index] == -1), when(call("PyErr_Occurred") != 0):
-                    give(0)
+                    leave(0)
         job = [pool_address, routine, (words + 3).address, words[1], words[2]]
         status = _run(share, job, words[0])
         with when(status == USER_FUNCTION_RAISED, likely=False):
             call("PyErr_SetObject", error, message)
-            give(0)
-        give(call("PyLong_FromLongLong", status))
+            leave(0)
+        leave(call("PyLong_FromLongLong", status))
 
 
 def _is_a(kind: Value, array_type: Value, int_type: Value) -> Value:

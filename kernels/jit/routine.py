@@ -32,6 +32,10 @@ class Task:
         """A float."""
         return self.integer().view(FLOAT64)
 
+    def remaining(self) -> Pointer:
+        """The rest of the arguments, however many, as int64."""
+        return self._arguments + self._read
+
     def pointer(self, type_: Element = INT64) -> Pointer:
         """An array's first element."""
         return Pointer.at(self.integer(), type_)

@@ -142,6 +142,21 @@ class Line:
             value = intrinsic("bswap", value.view(element.unsigned)).view(element)
         return minimum(value, 1) if element is BOOL else value
 
+    def store(self, value: Value, count: Value | None = None) -> None:
+        """Like `Pointer.store`. What lies between the elements is not written."""
+        element, step = self.access.element, self.access.step
+        if self.access.swapped and element.size > 1:
+            value = intrinsic("bswap", value.view(element.unsigned)).view(element)
+        if step == 1 or value.lanes == 1:
+            self.start.store(value, count)
+        elif step == -1 and count is None:
+            (self.start + (1 - value.lanes)).store(reverse(value))
+        else:
+            staged = stack(element, value.lanes)
+            staged.store(value)
+            for lane in range(value.lanes) if count is None else loop(0, count):
+                (self + lane).start.store(staged[lane])
+
     def _load_stored(self, lanes: int, count: Value | None) -> Value:
         step, start = self.access.step, self.start.view(self.access.element)
         if step == 1 or lanes == 1:

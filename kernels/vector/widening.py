@@ -1,4 +1,4 @@
-"""Sums of neighbouring lanes into wider ones, for when it does not matter which lane an element lands in."""
+"""Widening without shuffles, for when it does not matter which lane an element lands in."""
 
 import operator
 
@@ -32,8 +32,7 @@ def group_sums(value: Value) -> tuple[Value, float]:
     """
     element, on_x86 = value.type, unit().architecture == "x86_64"
     if element is BFLOAT16:
-        pairs = value.view(UINT32)
-        return (pairs << 16).view(FLOAT32) + (pairs & 0xFFFF0000).view(FLOAT32), 1
+        return operator.add(*unzip_bfloat16(value)), 1
     if element.is_float:
         halves, factor = [value], 1.0
         if element.bits == 8:
@@ -53,3 +52,15 @@ def group_sums(value: Value) -> tuple[Value, float]:
         return _x86("pmadd.wd", ones.view(INT32), value.view(INT16) ^ shift, ones) + 2 * shift, 1
     sums = _halves(_halves(value)) if element.bits == 8 else _halves(value)
     return sums.view(INT64 if element.bits == 32 else INT32), 1
+
+
+def unzip_bfloat16(value: Value) -> tuple[Value, Value]:
+    """The even and the odd lanes as float32, with no shuffle."""
+    pairs = value.view(UINT32)
+    return (pairs << 16).view(FLOAT32), (pairs & 0xFFFF0000).view(FLOAT32)
+
+
+def zip_bfloat16(parts: tuple[Value, Value]) -> Value:
+    """Undo `unzip_bfloat16`, rounding to nearest even. A NaN must have its low 16 bits clear, as arithmetic leaves it."""
+    even, odd = (bits + ((bits >> 16) & 1) + 0x7FFF for bits in (part.view(UINT32) for part in parts))
+    return ((even >> 16) | (odd & 0xFFFF0000)).view(BFLOAT16)
