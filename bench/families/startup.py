@@ -10,6 +10,9 @@ from pathlib import Path
 
 from bench.model import OURS, Call, Case, Family, Goal
 
+# Numba imports SciPy's linear algebra if it can, which would charge the peer for what the benchmarks install.
+_HIDE_SCIPY = "import sys; sys.modules['scipy'] = None"
+
 _OURS = """
 import numpy as np
 import dispatch
@@ -35,7 +38,7 @@ print(total(np.ones(1000, np.float32)))
 def _script(source: str, case: Case) -> Iterator[Call]:
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
         script = Path(folder, "script.py")
-        script.write_text(source)
+        script.write_text(_HIDE_SCIPY + source)
 
         def call() -> float:
             cache = tempfile.mkdtemp(dir=folder) if case.params["empty"] else folder
@@ -61,6 +64,6 @@ FAMILY = Family(
     reference=lambda _: 1000.0,
     note=(
         "A script that sums 1,000 values, beside one with a minimal `@njit(cache=True)` loop. The goal is at most 1.4 "
-        "times its time with a warm cache, and twice with an empty one."
+        "times its time with a warm cache, and twice with an empty one. SciPy is hidden from both."
     ),
 )

@@ -74,5 +74,8 @@ FAMILY = Family(
     ],
     contenders={OURS: _ours, "numpy": _numpy, "torch": _torch, "numkong": _numkong},
     reference=_reference,
-    note=f"One call for each tensor of {_MODEL}, memory-mapped and already in the page cache.",
+    note=(
+        f"One call for each tensor of {_MODEL}, memory-mapped and already in the page cache. Streaming time is not "
+        "measured here, so only twice the fastest peer's speed meets the goal."
+    ),
 )
