@@ -14,7 +14,7 @@ _PLAN = [
     (512 * KB, ("float64", "float16", "float8_e4m3fn", "float8_e5m2", "uint8", "int16", "int64"), ("sum", "max")),
     (8 * MB, ("float32",), ("sum", "max", "minmax")),
     (8 * MB, ("float64", "float16", "bfloat16", "float8_e4m3fn", "int32"), ("sum", "max")),
-    (64 * MB, ("bfloat16",), ("sum", "absmax")),
+    (128 * MB, ("bfloat16",), ("sum", "absmax")),
     (500 * MB, ("float32",), ("sum", "max")),
 ]
 
