@@ -17,7 +17,7 @@ from kernels import registry
 from kernels.elements import element_of
 from kernels.jit.functions import UserFunction
 from kernels.operators import OPERATORS, reducer_for
-from kernels.operators.extremes import NO_INDEX
+from kernels.operators.indices import NO_INDEX
 
 POSITIONAL = ("argmin", "argmax", "first", "last")
 _TAKES_INITIAL = ("sum", "prod", "min", "max", "absmax")

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from kernels.elements import Element
 from kernels.operators.base import Monoid, Reducer, Run, State
 from kernels.operators.custom import Custom
-from kernels.operators.extremes import AbsMax, ArgMax, ArgMin, First, Last, Max, Min, MinMax
+from kernels.operators.extremes import AbsMax, First, Last, Max, Min, MinMax
+from kernels.operators.indices import ArgMax, ArgMin
 from kernels.operators.products import FloatProduct, IntegerProduct
 from kernels.operators.spreads import StandardDeviation, Variance
 from kernels.operators.sums import Count, Mean, NanMean, Sum

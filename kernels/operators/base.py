@@ -29,6 +29,10 @@ class Run(Protocol):
     def mixes_lanes(self) -> bool:
         """Whether all lanes of the elements given to a step belong to the same result."""
 
+    @property
+    def is_one_row(self) -> bool:
+        """Whether there is a single result, so that a large state is cheap to fold."""
+
     def first(self) -> Any:
         """Each result's first element here."""
 

@@ -1,31 +1,41 @@
 """Operators that select an element: by rank, or by position."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from kernels.elements import ELEMENTS, INT64, Element
-from kernels.operators.base import Monoid, Reducer, Run, State
+from kernels.elements import Element
+from kernels.operators.base import Monoid, Run, State
 from kernels.vector import (
-    Operand,
     Ranking,
     Value,
     Var,
     any_lane,
     constant,
-    convert,
+    each,
     is_nan,
     maximum,
-    minimum,
     select,
-    spread,
     when,
-    width,
 )
+from kernels.vector.ranking import Survey
 
-NO_INDEX = int(INT64.highest)  # what argmin and argmax give where every element was skipped
+
+def best_keys(run: Run, *rankings: Ranking) -> tuple[Value, ...]:
+    """Each ranking's best key in the run, from one pass."""
+    if run.is_one_row and Survey.serves(rankings[0]):
+        survey = Survey(rankings[0].element)
+        found = run.fold(survey.start(), survey.step, survey.merge)
+        return tuple(survey.key(found, ranking) for ranking in rankings)
+
+    def merge(left: State, right: State) -> State:
+        return each(Ranking.best, rankings, left, right)
+
+    def step(keys: State, elements: Value) -> State:
+        return merge(keys, tuple(ranking.encode(elements) for ranking in rankings))
+
+    return run.fold(each(Ranking.worst, rankings), step, merge)
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,9 @@ class Max(Monoid):
 
     def lower(self, total: Value) -> Value:
         return self.ranking.decode(total)
+
+    def summarise(self, run: Run, total: State | None) -> Value:
+        return best_keys(run, self.ranking)[0]
 
 
 @dataclass(frozen=True)
@@ -94,6 +107,9 @@ class MinMax(Monoid):
 
     def lower(self, total: State) -> State:
         return tuple(side.lower(key) for side, key in zip(self._sides, total, strict=True))
+
+    def summarise(self, run: Run, total: State | None) -> State:
+        return best_keys(run, *(side.ranking for side in self._sides))
 
 
 @dataclass(frozen=True)
@@ -169,89 +185,3 @@ class First(Last):
         with when(any_lane(total[1] == 0)):
             found.value = super().summarise(run, total)
         return found.value
-
-
-@dataclass(frozen=True)
-class ArgMax(Reducer):
-    """The first index of the greatest element, or of NaN. A total is (key, index).
-
-    A run is read once for its best key, as fast as `max`, and again for the index only if that key could win.
-    """
-
-    greatest: ClassVar[bool] = True
-    depth: ClassVar[int] = 64  # keeps offsets in a run within 16 bits
-    positional: ClassVar[bool] = True
-    ranks: ClassVar[bool] = True
-    needs_elements: ClassVar[bool] = True
-
-    @property
-    def result(self) -> Element:
-        return INT64
-
-    @property
-    def _ranking(self) -> Ranking:
-        return Ranking(self.element, self.greatest, self.skip_nan)
-
-    def identity(self) -> State:
-        return self._ranking.worst(ordered=True), constant(NO_INDEX)
-
-    def _best(self, run: Run) -> Value:
-        ranking = self._ranking
-        best = run.fold(
-            ranking.worst(), lambda key, elements: ranking.best(key, ranking.encode(elements)), ranking.best
-        )
-        return ranking.tied(best)
-
-    def _locate(self, run: Run, best: Value) -> Value:
-        ranking, offsets = self._ranking, ELEMENTS[f"int{max(16, self.element.bits)}"]
-
-        def step(earliest: Value, elements: Value, *given: Value) -> Value:
-            *wanted, offset = given
-            return select(ranking.matches(elements, *wanted), minimum(earliest, offset), earliest)
-
-        none = constant(offsets.highest, offsets)
-        earliest = run.fold(none, step, minimum, given=ranking.pattern(best), offsets=offsets)
-        index = run.position(convert(earliest, INT64))
-        return select(best == ranking.worst(ordered=True), NO_INDEX, index) if self.skip_nan else index
-
-    def _beats(self, left: Value, right: Value) -> Value:
-        return left > right if self.greatest else left < right
-
-    def summarise(self, run: Run, total: State | None) -> State:
-        best = self._best(run)
-        if total is None:
-            return best, self._locate(run, best)
-        index = Var(spread(constant(NO_INDEX), width(best)))
-        with when(any_lane(self._wins((best, run.position(constant(0))), total))):
-            index.value = self._locate(run, best)
-        return best, index.value
-
-    def total_of(self, runs: Callable[[], Iterator[Run]], run_at: Callable[[Value], Run], before: State) -> State:
-        """Reads only the winning run again, so sorted input costs no more than any other."""
-        winner = Var(self.identity())
-        for run in runs():
-            winner.value = self.merge(winner.value, (self._best(run), run.position(constant(0))))
-        total = Var(before)
-        with when(self._wins(winner.value, before)):
-            best, start = winner.value
-            total.value = self.merge(before, (best, self._locate(run_at(start), best)))
-        return total.value
-
-    def _wins(self, challenger: State, holder: State) -> Value:
-        return self._beats(challenger[0], holder[0]) | ((challenger[0] == holder[0]) & (challenger[1] < holder[1]))
-
-    def merge(self, left: State, right: State) -> State:
-        return select(self._wins(right, left), right, left)
-
-    def moved(self, total: State, distance: Operand) -> State:
-        return total[0], select(total[1] == NO_INDEX, total[1], total[1] + distance)
-
-    def finish(self, total: State, count: Value, ddof: Value) -> Value:
-        return total[1]
-
-
-@dataclass(frozen=True)
-class ArgMin(ArgMax):
-    """The first index of the least element, or of NaN."""
-
-    greatest: ClassVar[bool] = False

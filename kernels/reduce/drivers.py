@@ -112,7 +112,7 @@ def lanes_across(reducer: Reducer, cell: int, step: int | None) -> int:
         return lanes if step is not None else min(lanes, 16)
     # Several registers of adjacent columns are this loop's accumulators, as far as the totals leave room for them.
     growth = state_bytes(reducer) // sum(element.size for element in leaves(reducer.element))
-    return max(lanes, min(_MOST_LANES, lanes * (4 if growth <= 2 and reducer.cost == 1 else 2 if growth <= 4 else 1)))
+    return max(lanes, min(_MOST_LANES, lanes * (1 if growth > 4 else 4 if reducer.cost == 1 else 2)))
 
 
 def tile_capacity(reducer: Reducer) -> int:
@@ -129,7 +129,8 @@ def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: boo
     def run_at(top: Cursor, column: Value, count: Value | None, height: Value, origin: Value | int) -> Run:
         if cell != BUNDLES:
             first = top + column * cell
-            return ColumnRun(first, lanes, count, height, job.row_strides, cell, origin=origin, spacing=plan.spacing)
+            shape = (height, job.row_strides, cell, plan.lookahead)
+            return ColumnRun(first, lanes, count, *shape, origin=origin, spacing=plan.spacing)
         used = lanes if count is None else count
 
         def corner(result: Value) -> Cursor:

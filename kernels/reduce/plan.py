@@ -14,8 +14,10 @@ LONGEST_CELL = 8
 _TASK_BYTES = 128 << 10  # a task's fixed cost is about 30 ns, and this much takes 500 from the second-level cache
 _MOST_PIECES = 1 << 14
 _PARTIAL_BYTES = 4 << 20
-_PIECE_ROWS = 256  # keeps the traffic to `partials` at a few percent of the input's
-_STREAMS = 16  # rows read at once; more than the prefetchers follow is slower
+_PIECE_ROWS = 96  # at least, and four times that once there are tasks enough: each piece adds a row of totals
+
+_STREAMS = 8  # rows read at once; twice as many are 15% slower, unless updating the totals is dear
+_NEAR_BYTES = 12 << 10  # a run of narrow rows; the next one is fetched beside it
 _TILE_ROW_BYTES = 8 << 10
 _BUNDLE_VECTORS = 16  # past this, a row pays for a fold of its own
 
@@ -53,6 +55,7 @@ class Header(NamedTuple):
     height: Any = 1  # rows in a run
     folds: Any = 1  # narrow rows that are read as one wide one
     leftover_rows: Any = 0
+    lookahead: Any = 0  # bytes by which to prefetch
 
 
 class Plan(NamedTuple):
@@ -160,9 +163,17 @@ def _along(kept: list[Axis], folded: list[Axis], traits: Traits) -> Plan:
     per_task = max(1, _TASK_BYTES // (elements * traits.item_bytes))
     header = Header(
         elements, 1, 1, 1, results, per_task, pieces, lines, lines_per_piece, row[0], max(1, row[1]), cuts, cut_length,
-        1, 1, 1, 0,
+        1, 1, 1, 0, 0,
     )  # fmt: skip
     return _finished(ALONG, header, row[3:] * 3, kept, folded, traits)
+
+
+def _power_of_two(count: int) -> int:
+    """The greatest one up to `count`. A few tasks divide evenly among threads only if they number one."""
+    power = 1
+    while 2 * power <= count:
+        power *= 2
+    return power
 
 
 def _folds(across: Axis, down: Axis, traits: Traits) -> int:
@@ -189,7 +200,12 @@ def _across(kept: list[Axis], folded: list[Axis], cell: int, traits: Traits) -> 
     rows, leftover_rows = down[0] // folds, down[0] % folds
     steps = groups_of(row[0], traits.row_lanes) if cell == BUNDLES else cell
     row_bytes = across[0] * folds * row[0] * traits.item_bytes
-    height = max(1, min(rows, traits.depth // steps, max(_STREAMS, min(64, (16 << 10) // row_bytes))))
+    streams = _STREAMS * (2 if traits.state_bytes > 2 * traits.item_bytes or rows <= 2 * _STREAMS else 1)
+    height = max(1, min(rows, traits.depth // steps, 64, max(streams, _NEAR_BYTES // row_bytes)))
+    height = groups_of(rows, groups_of(rows, height))
+    lookahead = 2048 if cell > 1 or height == 1 else 512
+    if cell == 1 and 0 < height * folds * down[3] <= 2 * _NEAR_BYTES:
+        lookahead = max(2048, height * folds * down[3])
     folded.append([groups_of(rows, height) + min(1, leftover_rows), 0, height] + unit[3:])
     lines = volume(folded)
 
@@ -201,20 +217,21 @@ def _across(kept: list[Axis], folded: list[Axis], cell: int, traits: Traits) -> 
         most = max(lanes, (_TASK_BYTES // result_bytes if lines == 1 and place == len(kept) - 1 else most) // beside)
         if volume(kept) <= most and elements < 2 * _PIECE_ROWS and across[0] * result_bytes >= 4 * _TASK_BYTES:
             most = max(lanes, across[0] // 2)  # too few rows for pieces, so threads share the columns
-        tile = min(
-            across[0], groups_of(groups_of(across[0], groups_of(across[0], most // lanes * lanes)), lanes) * lanes
-        )
+        count = groups_of(across[0], most // lanes * lanes)
+        count = count if count > 8 else _power_of_two(2 * count - 1)
+        tile = min(across[0], groups_of(groups_of(across[0], count), lanes) * lanes)
     kept[place] = [groups_of(across[0], tile), across[1] * tile, tile] + _scaled(across, tile)
     tiles, tile_bytes = volume(kept), tile * result_bytes
 
     room = _PARTIAL_BYTES // (tiles * tile * traits.state_bytes)
-    wanted = min(tile_bytes // _TASK_BYTES, elements // (folds * _PIECE_ROWS), room, _MOST_PIECES)
+    deep = elements // (folds * _PIECE_ROWS)
+    wanted = _power_of_two(min(tile_bytes // _TASK_BYTES, max(deep // 4, min(deep, 8 // tiles)), room, _MOST_PIECES))
     if tiles >= 32 and tile_bytes <= 64 * _TASK_BYTES:
         wanted = 1
-    lines_per_piece = groups_of(lines, max(1, wanted))
+    lines_per_piece = groups_of(lines, wanted)
     header = Header(
         elements, across[0], across[1], tile, tiles, max(1, _TASK_BYTES // tile_bytes), groups_of(lines, lines_per_piece),
-        lines, lines_per_piece, row[0], folds, 1, 1, rows, height, folds, leftover_rows,
+        lines, lines_per_piece, row[0], folds, 1, 1, rows, height, folds, leftover_rows, lookahead,
     )  # fmt: skip
     strides = (across if cell == 1 else row)[3:] + _scaled(down, folds) + across[3:]
     return _finished(cell, header, strides, kept, folded, traits)

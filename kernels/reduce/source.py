@@ -8,7 +8,7 @@ from typing import Any
 
 from kernels.elements import Element
 from kernels.jit.functions import UserFunction
-from kernels.vector import Access, Line, Operand, Pointer, Value, convert, each, first_lanes, leaves, select
+from kernels.vector import CACHE_LINE, Access, Line, Operand, Pointer, Value, convert, each, first_lanes, leaves, select
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,12 @@ class Cursor:
         lines = zip(self.lines, strides, strict=True)
         return Cursor(self.source, tuple(line.plus_bytes(stride * steps) for line, stride in lines))
 
-    def prefetch(self, distance: Operand) -> None:
-        """Ask for what lies `distance` bytes on."""
+    def prefetch(self, lanes: int, distance: Operand) -> None:
+        """Ask for what a load of `lanes` would read, `distance` bytes further on."""
         for line in self.lines:
-            line.start.plus_bytes(distance).prefetch()
+            step = line.access.step or 0
+            for offset in range(0, lanes * abs(step) * line.access.element.size, CACHE_LINE):
+                line.start.plus_bytes((distance + offset) * (1 if step > 0 else -1)).prefetch()
 
     def load(self, lanes: int = 1, count: Value | None = None) -> Any:
         """`lanes` elements, or `count` of them followed by zero bits (by repeats, if the source `hides_filler`)."""

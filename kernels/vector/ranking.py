@@ -1,6 +1,8 @@
 """IEEE min and max at vector speed, for every element type."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import and_, or_
 
 from kernels.elements import BFLOAT16, FLOAT16, Element
 from kernels.vector.context import builder, call_symbol, overload_suffix, target
@@ -43,14 +45,19 @@ class Ranking:
         """Added with wrap-around, this carries the NaNs of one end over to join those of the other."""
         return self.element.nan_codes if self.greatest == self.skip_nan else -self.element.nan_codes
 
-    def worst(self, *, ordered: bool = False) -> Value:
-        """The key that loses to every other; with `ordered`, as `tied` gives it."""
-        type_ = self.element.signed if self._is_encoded or (ordered and self.is_native) else self.element
+    def worst(self, *, tied: bool = False) -> Value:
+        """The key, or the tied key, that loses to every other."""
+        type_ = self.element.signed if self._is_encoded or (tied and self.is_native) else self.element
         return constant(type_.lowest if self.greatest else type_.highest, type_)
 
     def encode(self, value: Value) -> Value:
         """Elements to keys."""
-        return flip_negatives(value.view(self.element.signed)) + self._rotation if self._is_encoded else value
+        if not self._is_encoded:
+            return value
+        bits = value.view(self.element.signed)
+        if target().narrowest_masked_bits == 8:  # a masked subtraction does the flip and the rotation at once
+            return select(bits < 0, (self.element.magnitude_mask + self._rotation) - bits, bits + self._rotation)
+        return flip_negatives(bits) + self._rotation
 
     def decode(self, key: Value) -> Value:
         """Keys to elements."""
@@ -65,31 +72,82 @@ class Ranking:
         name = f"llvm.{'maximum' if self.greatest else 'minimum'}.{overload_suffix(operands[0].type)}"
         return left.holding(builder().bitcast(call_symbol(name, operands[0].type, operands), left.ir.type))
 
-    def tied(self, key: Value) -> Value:
-        """A key as an integer that `<` and `==` compare, the same for both zeros and for all NaNs."""
+    def tied(self, elements: Value) -> Value:
+        """Elements as integers in rank order, the same for both zeros and for all NaNs."""
         if not self.element.is_float:
-            return key
-        value, signed = self.decode(key), self.element.signed
-        bits = value.view(signed)
-        magnitude = bits & self.element.magnitude_mask
+            return elements
+        signed = self.element.signed
+        bits, magnitude = elements.view(signed), abs(elements).view(signed)
         nan = signed.highest if self.greatest != self.skip_nan else signed.lowest
-        return select(is_nan(value), nan, select(bits < 0, -magnitude, magnitude))
+        return select(is_nan(elements), nan, select(bits < 0, -magnitude, magnitude))
 
-    def pattern(self, tied: Value) -> tuple[Value, ...]:
-        """What `matches` needs to find the elements that have this tied key."""
+    def untied(self, tied: Value) -> Value:
+        """An element that has this tied key."""
         if not self.element.is_float:
-            return (tied,)
-        # Zeros and NaNs are matched without their sign, and all NaNs as the least of them.
-        element, unsigned = self.element, self.element.unsigned
-        nan = abs(tied).view(unsigned) > element.highest_code
-        signless = nan | (tied == 0)
-        wanted = select(nan, element.highest_code + 1, select(tied < 0, -tied | ~element.magnitude_mask, tied))
-        kept = select(signless, constant(element.magnitude_mask, element.signed), -1)
-        return kept, wanted
+            return tied
+        magnitude = minimum(abs(tied).view(self.element.unsigned), self.element.magnitude_mask).view(tied.type)
+        return (magnitude | (tied & ~self.element.magnitude_mask)).view(self.element)
 
-    def matches(self, elements: Value, *pattern: Value) -> Value:
-        """Which elements fit a `pattern`."""
-        if not self.element.is_float:
-            return elements == pattern[0]
-        kept, wanted = pattern
-        return minimum(elements.view(kept.type) & kept, self.element.highest_code + 1) == wanted
+    def beats(self, challenger: Value, holder: Value) -> Value:
+        """Where `challenger` is strictly better, for tied keys or for float32 and float64 elements."""
+        if not challenger.type.is_float:
+            return challenger > holder if self.greatest else challenger < holder
+        no_better = challenger <= holder if self.greatest else challenger >= holder
+        return ~no_better & ~is_nan(challenger if self.skip_nan else holder)
+
+
+def equals(elements: Value, wanted: Value) -> Value:
+    """`==` for every type, where `wanted` is not NaN."""
+    if not elements.type.is_narrow:
+        return elements == wanted
+    signed = elements.type.signed
+    sign_or_not = select(abs(wanted).view(signed) == 0, constant(elements.type.magnitude_mask, signed), -1)
+    return elements.view(signed) & sign_or_not == wanted.view(signed) & sign_or_not
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A cheaper pass than keys over many floats, which finds the least, the greatest and any NaN.
+
+    As signed and unsigned integers, a float's bits have their extremes where the floats do. Where integers of this width
+    compare slowly, plain float comparisons are used instead, with the signs and NaNs that they miss gathered beside them.
+    """
+
+    element: Element
+
+    @staticmethod
+    def serves(ranking: Ranking) -> bool:
+        """Whether a survey can stand in for this ranking's keys."""
+        return ranking.element.is_float and not ranking.skip_nan and not ranking.is_native
+
+    @property
+    def _by_bits(self) -> bool:
+        return self.element.bits <= target().widest_ordered_bits
+
+    def start(self) -> tuple[Value, ...]:
+        """The state before any element."""
+        element, none, every = self.element, constant(0, self.element.unsigned), constant(-1, self.element.unsigned)
+        if self._by_bits:
+            return constant(element.signed.lowest, element.signed), none, every
+        return constant(element.lowest, element), constant(element.highest, element), every, none, none
+
+    def step(self, state: tuple[Value, ...], elements: Value) -> tuple[Value, ...]:
+        """The state after more elements."""
+        bits = elements.view(self.element.unsigned)
+        if self._by_bits:
+            return self.merge(state, (bits.view(self.element.signed), bits, bits))
+        return self.merge(state, (elements, elements, bits, bits, select(is_nan(elements), constant(-1, bits.type), 0)))
+
+    def merge(self, left: tuple[Value, ...], right: tuple[Value, ...]) -> tuple[Value, ...]:
+        """Two states as one."""
+        merges = (maximum, maximum, minimum) if self._by_bits else (maximum, minimum, and_, or_, or_)
+        return tuple(merge(*pair) for merge, *pair in zip(merges, left, right, strict=True))
+
+    def key(self, state: tuple[Value, ...], ranking: Ranking) -> Value:
+        """The best key among the elements, of which there must have been one."""
+        element = self.element
+        if self._by_bits:
+            return reduce(ranking.best, (ranking.encode(bits.view(element)) for bits in state))
+        value, signs = (state[0], state[2]) if ranking.greatest else (state[1], state[3])
+        bits = abs(value).view(signs.type) | (signs & ~element.magnitude_mask) | state[4]
+        return ranking.encode(bits.view(element))
