@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.arrays import Array, as_array, axes_of, checked_out, degrees_of_freedom, scalar_of
+from dispatch.arrays import Array, axes_of
+from dispatch.operands import arrays_of, check_initial, checked_ddof, checked_outs, scalars_of
 from dispatch.operators import Compiled, Operator, OperatorLike, resolve
-from dispatch.reduction_plans import Reduction, prepare
+from dispatch.reduction_plans import prepare
 from dispatch.results import deliver, destination
 from dispatch.selection import Settings, current
 from dispatch.threads import BATCH_BYTES, RELEASE_GIL_BYTES, SHARE_BYTES
@@ -20,7 +21,6 @@ from kernels.operators import OPERATORS, reducer_for
 from kernels.operators.indices import NO_INDEX
 
 POSITIONAL = ("argmin", "argmax", "first", "last")
-_TAKES_INITIAL = ("sum", "prod", "min", "max", "absmax")
 _OF_NOTHING = {"sum": 0, "prod": 1, "count": 0, "mean": np.nan, "var": np.nan, "std": np.nan}
 _NO_DDOF = 0
 _ndarray, _empty = np.ndarray, np.empty
@@ -120,19 +120,6 @@ def _result_shape(shape: tuple[int, ...], axes: tuple[int, ...], keepdims: bool)
     return tuple(1 if axis in axes else length for axis, length in enumerate(shape) if keepdims or axis not in axes)
 
 
-def arrays_of(x: Any, op: str | Compiled) -> tuple[tuple[Array, ...], Any]:
-    """The arrays in `x`, and their NumPy type: a tuple of types if `x` is a tuple of arrays for a user's operator."""
-    if not (isinstance(x, tuple) and x and isinstance(op, Compiled) and np.ndim(x[0])):
-        array = as_array(x)
-        return (array,), array.dtype
-    arrays = tuple(map(as_array, x))
-    if any(array.shape != arrays[0].shape for array in arrays):
-        raise ValueError(f"x holds arrays of different shapes: {[array.shape for array in arrays]}")
-    if len(arrays) > 16:
-        raise ValueError(f"x holds {len(arrays)} arrays, and an operator takes at most 16")
-    return arrays, tuple(array.dtype for array in arrays)
-
-
 def _reduce(
     settings: Settings,
     x: Any,
@@ -154,10 +141,9 @@ def _reduce(
     axes = axes_of(axis, arrays[0].ndim)
     if isinstance(axis, tuple | list) and (op in POSITIONAL or (isinstance(op, Compiled) and not op.commutative)):
         raise TypeError(f"axis={axis!r} must be None or an int for op={given!r}, which depends on the elements' order")
-    if initial is not None and isinstance(op, str) and op not in _TAKES_INITIAL:
-        raise ValueError(f"initial={initial!r} does not go with op={op!r}")
-    if ddof is not _NO_DDOF and degrees_of_freedom(ddof) and op not in ("var", "std"):
-        raise ValueError(f"ddof={ddof!r} goes only with var and std, not op={given!r}")
+    check_initial(initial, op)
+    if ddof is not _NO_DDOF:
+        checked_ddof(ddof, op)
     if transform is not None and not callable(transform):
         raise TypeError(f"transform={transform!r} is not a function")
     return _planned(
@@ -201,9 +187,9 @@ def _planned(
     shape, strides = arrays[0].shape, tuple([array.strides for array in arrays])
     reduction = prepare(settings, op, stored, shape, strides, axes, skipna, transform, dtype, initial is not None)
     reducer, results, order, run = reduction
-    seeds = () if initial is None else _scalars(initial, reducer.result, "initial")
+    seeds = () if initial is None else scalars_of(initial, reducer.result, "initial")
     final_shape = _result_shape(shape, axes, keepdims)
-    outs = _checked_outs(out, final_shape, reduction)
+    outs = checked_outs(out, final_shape, results, several=isinstance(reducer.result, tuple))
 
     # Kernels write the kept axes in the order of the input's memory.
     stored_shape = tuple([shape[axis] for axis in order])
@@ -226,7 +212,7 @@ def _planned(
         if initial is None and nothing is None:
             label = repr(name) if isinstance(name, str) else f"{name.function.name} has no identity, so it"
             raise ValueError(f"op={label} has no result for x of shape {shape} without initial=")
-        for array, value in zip(filled, seeds or _scalars(nothing, reducer.result, "identity"), strict=True):
+        for array, value in zip(filled, seeds or scalars_of(nothing, reducer.result, "identity"), strict=True):
             array[...] = value
     for array, view in zip(filled, views, strict=True):
         deliver(array, view)
@@ -241,25 +227,6 @@ def _from_the_front(x: Array, axes: tuple[int, ...], *, reverse: bool, skipna: b
     """The part of `x` whose `first` is wanted."""
     wanted = slice(None, None, -1 if reverse else 1) if skipna else slice(-1, None) if reverse else slice(1)
     return x[(*(wanted if axis in axes else slice(None) for axis in range(x.ndim)), ...)]
-
-
-def _scalars(value: Any, elements: Any, argument: str) -> list[Array]:
-    if not isinstance(elements, tuple):
-        return [scalar_of(value, elements, argument)]
-    if not isinstance(value, tuple) or len(value) != len(elements):
-        raise TypeError(f"{argument}={value!r} must be a tuple of {len(elements)} numbers, one for each array")
-    return [scalar_of(each, element, argument) for each, element in zip(value, elements, strict=True)]
-
-
-def _checked_outs(out: Any, shape: tuple[int, ...], reduction: Reduction) -> list[Array | None]:
-    results = reduction.results
-    if out is None:
-        return [None] * len(results)
-    if not isinstance(reduction.reducer.result, tuple):
-        return [checked_out(out, shape, results[0])]
-    if not isinstance(out, tuple) or len(out) != len(results):
-        raise TypeError(f"out must be a tuple of {len(results)} arrays, not {type(out).__name__}")
-    return [checked_out(each, shape, result) for each, result in zip(out, results, strict=True)]
 
 
 def kernel(op: OperatorLike, dtype: Any) -> registry.Kernel:

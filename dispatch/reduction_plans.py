@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatch.arrays import result_element
-from dispatch.operators import Compiled, reducer_of
+from dispatch.operands import typed
+from dispatch.operators import Compiled
 from dispatch.selection import Settings
 from dispatch.threads import job
-from kernels.elements import FLOAT64, Element, element_of
+from kernels.elements import Element, element_of
 from kernels.jit.functions import UserFunction
 from kernels.operators import Reducer
 from kernels.reduce.choice import main_routine, settling_routine, traits_of
@@ -19,8 +19,6 @@ from kernels.reduce.plan import kept_order, plan_reduction
 from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome
 from kernels.vector import Access, each, leaves
-
-_WIDENING = ("sum", "prod", "mean", "var", "std")
 
 
 class Reduction(NamedTuple):
@@ -30,18 +28,6 @@ class Reduction(NamedTuple):
     results: tuple[Element, ...]
     order: tuple[int, ...]
     run: Callable[..., Any] | None  # None if the input is empty
-
-
-def _typed(op: str | Compiled, stored: Any, transform: UserFunction | None, skipna: bool, dtype: Any) -> Any:
-    """The reducer, and the type that its elements are converted to on the way in, if any."""
-    element = transform.returns(stored) if transform else stored
-    reducer = reducer_of(op, element, skipna=skipna)
-    wanted = each(lambda natural: result_element(natural, dtype), reducer.result)
-    # A float64 result is computed in float64, and a float one never wraps round as an integer sum would.
-    if op in _WIDENING and wanted.is_float and reducer.result is not FLOAT64:
-        if wanted is FLOAT64 or not element.is_float:
-            return reducer_of(op, FLOAT64, skipna=skipna and element.is_float), wanted, FLOAT64
-    return reducer, wanted, None
 
 
 @lru_cache(maxsize=1024)
@@ -59,7 +45,7 @@ def prepare(
 ) -> Reduction:
     """Check and plan a reduction of arrays whose NumPy type is `stored` (a tuple, for a tuple of arrays)."""
     elements = each(element_of, stored)
-    reducer, wanted, widened = _typed(op, elements, transform, skipna, dtype)
+    reducer, wanted, widened = typed(op, elements, transform, skipna, dtype)
     reduced = [axis in axes for axis in range(len(shape))]
     order = tuple(kept_order(list(strides[0]), reduced))
     if not (size := math.prod(shape)):

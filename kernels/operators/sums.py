@@ -50,7 +50,7 @@ def count_nans(run: Run, element: Element) -> Value:
 class PlainSum(Monoid):
     """The sum in the result's own type, which drifts if it goes on for long."""
 
-    depth: ClassVar[int] = 8  # with the 24 half-eps of the total that it starts from, this makes the 32 allowed
+    depth: ClassVar[int] = 8  # roundings that a scan can afford on top of those in the total that it starts from
 
     @property
     def result(self) -> Element:

@@ -1,0 +1,74 @@
+"""The arguments whose meaning depends on `op`, for all calls that take an operator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dispatch.arrays import Array, as_array, checked_out, degrees_of_freedom, result_element, scalar_of
+from dispatch.operators import Compiled, reducer_of
+from kernels.elements import FLOAT64, Element
+from kernels.jit.functions import UserFunction
+from kernels.vector import each
+
+_TAKES_INITIAL = ("sum", "prod", "min", "max", "absmax")
+_WIDENING = ("sum", "prod", "mean", "var", "std")
+
+
+def arrays_of(x: Any, op: str | Compiled) -> tuple[tuple[Array, ...], Any]:
+    """The arrays in `x`, and their NumPy type: a tuple of types if `x` is a tuple of arrays for a user's operator."""
+    if not (isinstance(x, tuple) and x and isinstance(op, Compiled) and np.ndim(x[0])):
+        array = as_array(x)
+        return (array,), array.dtype
+    arrays = tuple(map(as_array, x))
+    if any(array.shape != arrays[0].shape for array in arrays):
+        raise ValueError(f"x holds arrays of different shapes: {[array.shape for array in arrays]}")
+    if len(arrays) > 16:
+        raise ValueError(f"x holds {len(arrays)} arrays, and an operator takes at most 16")
+    return arrays, tuple(array.dtype for array in arrays)
+
+
+def typed(op: str | Compiled, stored: Any, transform: UserFunction | None, skipna: bool, dtype: Any) -> Any:
+    """The reducer, the results' types, and the type that its elements are converted to on the way in, if any."""
+    element = transform.returns(stored) if transform else stored
+    reducer = reducer_of(op, element, skipna=skipna)
+    wanted = each(lambda natural: result_element(natural, dtype), reducer.result)
+    # A float64 result is computed in float64, and a float one never wraps round as an integer sum would.
+    widens = op in _WIDENING and wanted.is_float and reducer.result is not FLOAT64
+    if widens and (wanted is FLOAT64 or not element.is_float):
+        return reducer_of(op, FLOAT64, skipna=skipna and element.is_float), wanted, FLOAT64
+    return reducer, wanted, None
+
+
+def check_initial(initial: Any, op: str | Compiled) -> None:
+    """Refuse an `initial` that `op` has no use for."""
+    if initial is not None and isinstance(op, str) and op not in _TAKES_INITIAL:
+        raise ValueError(f"initial={initial!r} does not go with op={op!r}")
+
+
+def checked_ddof(ddof: Any, op: str | Compiled) -> float:
+    """`ddof` as a float, which is 0 unless `op` has a use for it."""
+    if (freedom := degrees_of_freedom(ddof)) and op not in ("var", "std"):
+        label = repr(op) if isinstance(op, str) else op.function.name
+        raise ValueError(f"ddof={ddof!r} goes only with var and std, not op={label}")
+    return freedom
+
+
+def scalars_of(value: Any, elements: Any, argument: str) -> list[Array]:
+    """`value` as one 0-d array for an Element, or for each of a tuple of them."""
+    if not isinstance(elements, tuple):
+        return [scalar_of(value, elements, argument)]
+    if not isinstance(value, tuple) or len(value) != len(elements):
+        raise TypeError(f"{argument}={value!r} must be a tuple of {len(elements)} numbers, one for each array")
+    return [scalar_of(each, element, argument) for each, element in zip(value, elements, strict=True)]
+
+
+def checked_outs(out: Any, shape: tuple[int, ...], results: Sequence[Element], *, several: bool) -> list[Array | None]:
+    """The array in `out` for each result, or None. It is a tuple if the operator has `several` results."""
+    if out is None:
+        return [None] * len(results)
+    if not several:
+        return [checked_out(out, shape, results[0])]
+    if not isinstance(out, tuple) or len(out) != len(results):
+        raise TypeError(f"out must be a tuple of {len(results)} arrays, not {type(out).__name__}")
+    return [checked_out(array, shape, result) for array, result in zip(out, results, strict=True)]
