@@ -5,7 +5,7 @@ import math
 import mmap
 import numbers
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,17 +13,20 @@ import numpy as np
 from dispatch.arrays import Array, as_array, as_writable, checked_out, one_axis, scalar_of
 from dispatch.operators import Compiled, OperatorLike, resolve
 from dispatch.results import deliver, destination
-from dispatch.selection import Settings, current
-from dispatch.threads import job
-from kernels.elements import BOOL, FLOAT32, element_of
-from kernels.elementwise import NAMES, Operands, elementwise, plan_elementwise
+from dispatch.selection import Settings, current, shortcuts
+from dispatch.threads import job, pacing
+from kernels.elements import BOOL, FLOAT32, Element, element_of
+from kernels.elementwise import NAMES, TASK_BYTES, Operands, elementwise, in_place, plan_elementwise
+from kernels.jit.entry import pair_caller
 from kernels.jit.routine import Routine
 from kernels.vector import Access
 
 Destination = TypeVar("Destination")
 _Layout = tuple[np.dtype[Any], tuple[int, ...]]  # type and strides
+_Array = tuple[np.dtype[Any], tuple[int, ...], tuple[int, ...]]  # type, shape and strides
 
 _MOST_LAYOUTS = 8  # each is compiled into the loop
+_NOT_SOURCES = (numbers.Number, np.generic, list, tuple)
 _SHORT_ROW, _WIDE_ROW = 64, 1024
 _ndarray, _may_share = np.ndarray, np.may_share_memory
 
@@ -49,6 +52,7 @@ def _prepare(
     return partial(job(routine, tasks, work, settings.threads).run, np.array(table, np.int64))
 
 
+@shortcuts("pair_calls", arrays=2)
 def combine(dst: Destination, src: Any, op: OperatorLike, *, dtype: Any = None) -> Destination:
     """`dst[i] = op(dst[i], src[i])` in place, for "sum", "prod", "min", "max", "subtract" or an `Operator`.
 
@@ -62,41 +66,44 @@ def combine(dst: Destination, src: Any, op: OperatorLike, *, dtype: Any = None) 
     >>> dispatch.combine(bytearray([1, 9]), bytes([5, 5]), "max", dtype=np.uint8)
     bytearray(b'\\x05\\t')
     """
-    if type(dst) is _ndarray and type(src) is _ndarray and type(op) is str and dtype is None and dst.flags.writeable:
-        run = _pair_call(current(), op, dst.dtype, dst.shape, dst.strides, src.dtype, src.shape, src.strides)
-        if run and ((dst.base is None and src.base is None) or not _may_share(dst, src)):
-            run(dst, dst, src)
-            return dst
-    resolved = resolve(op, NAMES)
-    target = as_writable(_read_as(dst, dtype, "dst"), "dst")
-    given = src if isinstance(src, list | tuple) else [src]
-    if given is src and any(isinstance(each, numbers.Number | np.generic | list | tuple) for each in given):
+    settings, resolved = current(), resolve(op, NAMES)
+    target = as_writable(dst if dtype is None and type(dst) is _ndarray else _read_as(dst, dtype, "dst"), "dst")
+    given = src if isinstance(src, list | tuple) else (src,)
+    if given is src and any(isinstance(each, _NOT_SOURCES) for each in given):
         raise TypeError(f"src={src!r:.60} is ambiguous; pass np.array(src) for one source, or a list of arrays")
-    sources = [_source(each, target, dtype) for each in given]
-    _check_destination(resolved, target.dtype, target.shape, target.strides)
-    if sources:
-        _combine(current(), resolved, target, sources)
+    sources = [each if dtype is None and type(each) is _ndarray else _source(each, target, dtype) for each in given]
+    if len(sources) == 1 and isinstance(resolved, str) and target.flags.forc:
+        pair = _pair_call(settings, resolved, target.dtype, sources[0].dtype)
+        if pair and pair(target, sources[0]) is not NotImplemented:
+            return dst
+    sources = [
+        each.copy(order="K") if _may_share(target, each, 1000) and _placement(each) != _placement(target) else each
+        for each in sources
+    ]
+    _run(settings, resolved, target, sources)
     return dst
 
 
-@lru_cache(maxsize=1024)
-def _pair_call(
-    settings: Settings, op: str, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...], *src: Any
-) -> Callable[..., Any] | None:
-    """The call for two plain arrays, if the source needs no broadcasting or conversion."""
-    if src[:2] != (dtype, shape):
-        return None
-    _check_destination(resolve(op, NAMES), dtype, shape, strides)
-    return _prepare(settings, op, shape, (dtype, strides), (dtype, strides), (dtype, src[2]))
-
-
-def _check_destination(
-    op: str | Compiled, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
-) -> None:
-    if element_of(dtype, "dst") is BOOL and op == "subtract":
+def _check_types(op: str | Compiled, dst: np.dtype[Any], src: np.dtype[Any]) -> tuple[Element, Element]:
+    ours, theirs = element_of(dst, "dst"), element_of(src, "src")
+    if ours is BOOL and op == "subtract":
         raise TypeError("op='subtract' is not defined on bool; use an Operator for exclusive or")
-    if all(shape) and any(stride == 0 and length > 1 for length, stride in zip(shape, strides, strict=True)):
-        raise ValueError(f"dst has strides {strides}, so that its elements share memory; copy it first")
+    if theirs is not ours and not (theirs.is_narrow and ours is FLOAT32):
+        raise TypeError(f"src has type {theirs} and dst has {ours}; only a narrow float may go into float32")
+    return ours, theirs
+
+
+@cache
+def _pair_call(settings: Settings, op: str, dst: np.dtype[Any], src: np.dtype[Any]) -> Callable[..., Any] | None:
+    """The built-in for two contiguous arrays, if these types are in native byte order."""
+    ours, theirs = _check_types(op, dst, src)
+    if not (dst.isnative and src.isnative):
+        return None
+    routine = Routine(in_place, settings.target, (op, ours, theirs))
+    paced = pacing(TASK_BYTES // ours.size, ours.computed.size + theirs.computed.size, settings.threads)
+    call = pair_caller(routine.address(), ours.size, theirs.size, paced)
+    settings.pair_calls.setdefault(op, {}).setdefault(dst, {})[src] = call
+    return call
 
 
 def _read_as(buffer: Any, dtype: Any, argument: str) -> Any:
@@ -127,56 +134,69 @@ def _read_as(buffer: Any, dtype: Any, argument: str) -> Any:
 
 
 def _source(given: Any, dst: Array, dtype: Any) -> Array:
-    """One source, checked, and clear of `dst`'s memory unless it is the very same elements."""
-    element = element_of(dst.dtype, "dst")
     if type(given) in (bool, int, float):
-        return scalar_of(given, element, "src")
-    read = _read_as(given, dtype, "src")
-    src = as_array(read, "src")
-    held = element_of(src.dtype, "src")
-    if held is not element and not (held.is_narrow and element is FLOAT32):
-        raise TypeError(f"src has type {held} and dst has {element}; only a narrow float may go into float32")
-    if dtype is not None and getattr(given, "dtype", None) != src.dtype:  # raw bytes have no shape to broadcast
-        if src.size != dst.size:
-            raise ValueError(f"src has {src.nbytes} bytes and dst has {dst.nbytes}; they must match")
-        src = src.reshape(dst.shape)
-    if src.ndim > dst.ndim or any(
-        ours not in (1, theirs) for ours, theirs in zip(src.shape[::-1], dst.shape[::-1], strict=False)
-    ):
-        raise ValueError(f"src has shape {src.shape}, which does not broadcast to dst's {dst.shape}")
-    return src.copy(order="K") if _may_share(dst, src, 1000) and _placement(src) != _placement(dst) else src
+        return scalar_of(given, element_of(dst.dtype, "dst"), "src")
+    src = as_array(_read_as(given, dtype, "src"), "src")
+    if dtype is None or getattr(given, "dtype", None) == src.dtype:
+        return src
+    if src.size != dst.size:  # raw bytes have no shape to broadcast
+        raise ValueError(f"src has {src.nbytes} bytes and dst has {dst.nbytes}; they must match")
+    return src.reshape(dst.shape)
 
 
 def _placement(array: Array) -> tuple[Any, ...]:
     return array.ctypes.data, array.itemsize, array.shape, array.strides
 
 
-def _combine(settings: Settings, op: str | Compiled, dst: Array, sources: list[Array]) -> None:
-    row = max(source.size for source in sources)
-    if 1 < row < _SHORT_ROW and dst.size >= 16 * _WIDE_ROW and dst.flags.c_contiguous:
-        trailing = next((dst.shape[-rank:] for rank in range(1, dst.ndim) if math.prod(dst.shape[-rank:]) == row), None)
-        if trailing and all(math.prod(source.shape[: -len(trailing)]) == 1 for source in sources):
-            # One short row for all of dst, such as a colour: repeated into a long one, it fills whole vectors.
-            repeats, flat = _WIDE_ROW // row // 16 * 16, dst.reshape(-1)
-            wide = [
-                np.broadcast_to(each.reshape(each.shape[-len(trailing) :]), (repeats, *trailing)).ravel()
-                for each in sources
-            ]
-            rest = flat.size % (repeats * row)
-            _run(settings, op, flat[rest:].reshape(-1, repeats * row), wide)
-            _run(settings, op, flat[:rest], [each[:rest] for each in wide])
-            return
-    _run(settings, op, dst, sources)
+@lru_cache(maxsize=1024)
+def _combiner(
+    settings: Settings, op: str | Compiled, dst: _Array, *sources: _Array
+) -> Callable[[Array, list[Array]], Any]:
+    """Check a call on arrays like these, and prepare it."""
+    dtype, shape, strides = dst
+    if all(shape) and any(stride == 0 and length > 1 for length, stride in zip(shape, strides, strict=True)):
+        raise ValueError(f"dst has strides {strides}, so that its elements share memory; copy it first")
+    for src_type, src_shape, _ in (dst, *sources):
+        _check_types(op, dtype, src_type)
+        trailing = shape[len(shape) - len(src_shape) :]
+        if len(src_shape) > len(shape) or any(a not in (1, b) for a, b in zip(src_shape, trailing, strict=True)):
+            raise ValueError(f"src has shape {src_shape}, which does not broadcast to dst's {shape}")
+    ours, *theirs = (
+        (each[0], (0,) * (len(shape) - len(each[1])) + tuple(step * (n > 1) for n, step in zip(*each[1:], strict=True)))
+        for each in (dst, *sources)
+    )
+    if not sources:
+        return lambda array, arrays: None
+    if len(list(itertools.groupby(theirs))) > _MOST_LAYOUTS:
+        return lambda array, arrays: _run(settings, op, array, [np.full(shape, each, dtype) for each in arrays])
+    first = min((axis for _, steps in theirs for axis, step in enumerate(steps) if step), default=0)  # that varies
+    if (
+        1 < math.prod(shape[first:]) < _SHORT_ROW
+        and math.prod(shape) >= 16 * _WIDE_ROW
+        and ours[1] == _dense(dtype, shape)
+    ):
+        return partial(_with_repeated_row, settings, op, shape[first:])
+    run = _prepare(settings, op, shape, ours, ours, *theirs)
+    return lambda array, arrays: run(array, array, *arrays)
+
+
+def _dense(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) * (length > 1) for axis, length in enumerate(shape))
 
 
 def _run(settings: Settings, op: str | Compiled, dst: Array, sources: list[Array]) -> None:
-    def layout(array: Array) -> _Layout:
-        strides = (stride if length > 1 else 0 for length, stride in zip(array.shape, array.strides, strict=True))
-        return array.dtype, (0,) * (dst.ndim - array.ndim) + tuple(strides)
+    _combiner(settings, op, *[(each.dtype, each.shape, each.strides) for each in (dst, *sources)])(dst, sources)
 
-    if sum(1 for _ in itertools.groupby(map(layout, sources))) > _MOST_LAYOUTS:
-        sources = [np.ascontiguousarray(np.broadcast_to(source, dst.shape), dst.dtype) for source in sources]
-    _prepare(settings, op, dst.shape, layout(dst), layout(dst), *map(layout, sources))(dst, dst, *sources)
+
+def _with_repeated_row(
+    settings: Settings, op: str | Compiled, row: tuple[int, ...], dst: Array, sources: list[Array]
+) -> None:
+    """Combine one short row with all of `dst`. Repeated into a long row, it fills whole vectors."""
+    repeats, flat = _WIDE_ROW // math.prod(row) // 16 * 16, dst.reshape(-1)
+    wide = [np.full((repeats, *row), each.reshape(each.shape[-len(row) :]), each.dtype).ravel() for each in sources]
+    rest = flat.size % wide[0].size
+    _run(settings, op, flat[rest:].reshape(-1, wide[0].size), wide)
+    _run(settings, op, flat[:rest], [each[:rest] for each in wide])
 
 
 def adjacent_difference(
@@ -214,7 +234,6 @@ def _difference_call(
 ) -> tuple[Any, ...]:
     axis, native = one_axis(axis, len(shape)), element_of(dtype).dtype
     parts = (slice(-1, None), slice(-1), slice(1, None)) if reverse else (slice(1), slice(1, None), slice(-1))
-    dense = tuple(native.itemsize * math.prod(shape[each + 1 :]) for each in range(len(shape)))
     shorter = (*shape[:axis], max(0, shape[axis] - 1), *shape[axis + 1 :])
-    run = _prepare(settings, op, shorter, (native, dense), (dtype, strides), (dtype, strides))
+    run = _prepare(settings, op, shorter, (native, _dense(native, shape)), (dtype, strides), (dtype, strides))
     return native, *((*(slice(None),) * axis, part) for part in parts), run

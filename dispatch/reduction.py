@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from dispatch.operands import arrays_of, check_initial, checked_ddof, checked_ou
 from dispatch.operators import Compiled, Operator, OperatorLike, resolve
 from dispatch.reduction_plans import prepare
 from dispatch.results import deliver, destination
-from dispatch.selection import Settings, current
-from dispatch.threads import BATCH_BYTES, RELEASE_GIL_BYTES, SHARE_BYTES
+from dispatch.selection import Settings, current, shortcuts
+from dispatch.threads import pacing
 from kernels import registry
 from kernels.elements import element_of
 from kernels.jit.functions import UserFunction
@@ -26,6 +26,7 @@ _NO_DDOF = 0
 _ndarray, _empty = np.ndarray, np.empty
 
 
+@shortcuts("whole_array_calls", arrays=1)
 def reduce(
     x: Any,
     op: OperatorLike,
@@ -57,17 +58,13 @@ def reduce(
         # The common calls, answered from a table. Only the exact types below are keys, as 1 == 1.0 == True.
         if ddof is _NO_DDOF and type(op) is str and type(skipna) is bool and type(keepdims) is bool:
             if axis is None and not keepdims:
-                settings = current()
-                try:
-                    whole = settings.whole_array_calls[op, x.dtype, skipna]
-                except KeyError:
-                    whole = _whole_array_call(settings, op, x.dtype, skipna)
-                return whole(x)
+                return _whole_array_call(current(), op, x.dtype, skipna)(x)
             if type(axis) is int:
                 return _axis_call(current(), op, x.dtype, x.shape, x.strides, axis, keepdims, skipna)(x)
     return _reduce(current(), x, op, axis, bool(keepdims), bool(skipna), initial, transform, ddof, dtype, out)
 
 
+@cache
 def _whole_array_call(settings: Settings, op: str, dtype: np.dtype[Any], skipna: bool) -> Callable[[Any], Any]:
     def otherwise(x: Array) -> Any:
         return _planned(settings, (x,), x.dtype, op, tuple(range(x.ndim)), False, skipna)
@@ -76,14 +73,9 @@ def _whole_array_call(settings: Settings, op: str, dtype: np.dtype[Any], skipna:
     reducer = reducer_for(op, element_of(dtype), skip_nan=skipna)
     call = otherwise
     if dtype.isnative and op not in ("first", "last") and not (reducer.positional and reducer.skip_nan):
-        call = registry.whole_array_call(
-            reducer,
-            settings.target,
-            otherwise,
-            limits=(RELEASE_GIL_BYTES, SHARE_BYTES, BATCH_BYTES),
-            threads=settings.threads,
-        )
-    settings.whole_array_calls[op, dtype, skipna] = call
+        call = registry.whole_array_call(reducer, settings.target, otherwise, partial(pacing, threads=settings.threads))
+    if not skipna:
+        settings.whole_array_calls.setdefault(op, {})[dtype] = call
     return call
 
 
@@ -101,7 +93,7 @@ def _axis_call(
     resolve(op, OPERATORS)
     axes = axes_of(axis, len(shape))
     if len(shape) == 1 and not keepdims:
-        return settings.whole_array_calls.get((op, dtype, skipna)) or _whole_array_call(settings, op, dtype, skipna)
+        return _whole_array_call(settings, op, dtype, skipna)
     if op not in ("first", "last"):
         reducer, results, order, run = prepare(settings, op, dtype, shape, (strides,), axes, skipna, None, None, False)
         if run and len(results) == 1 and list(order) == sorted(order) and not (reducer.positional and skipna):

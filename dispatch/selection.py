@@ -2,16 +2,17 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numba
 
 from kernels.jit import host
+from kernels.jit.entry import with_shortcuts
 from kernels.jit.pool import MOST_THREADS
 from kernels.targets import Target
 
@@ -22,7 +23,9 @@ class Settings:
 
     target: Target
     threads: int
-    whole_array_calls: dict[Any, Callable[[Any], Any]] = field(default_factory=dict, repr=False)
+    # Prepared calls by op and then by each array's type, as `shortcuts` reads them.
+    whole_array_calls: dict[Any, Any] = field(default_factory=dict, repr=False)
+    pair_calls: dict[Any, Any] = field(default_factory=dict, repr=False)
 
 
 _settings = cache(Settings)
@@ -52,6 +55,7 @@ AT_IMPORT = _settings(
 )
 _current = ContextVar("settings", default=AT_IMPORT)
 current = _current.get
+shortcuts = partial(with_shortcuts, _current)
 
 
 def target() -> str:

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from kernels.jit.entry import KEEP_GIL
+from kernels.jit.entry import KEEP_GIL, RELEASE_GIL_BYTES, Pacing
 from kernels.jit.routine import Routine
 
 # Work is counted in bytes streamed; a kernel that computes much for each byte counts each several times.
-RELEASE_GIL_BYTES = 64 << 10  # releasing costs 40 ns, and a wait of milliseconds if another thread takes the GIL
 SHARE_BYTES = 768 << 10  # sharing costs 1.5 us, so two threads break even here
 BATCH_BYTES = 256 << 20  # Python looks for Ctrl-C after this much
 
@@ -21,7 +20,7 @@ class Job(NamedTuple):
 
 
 def job(routine: Routine, tasks: int, work_bytes: int, threads: int) -> Job:
-    """Prepare `tasks` tasks of about equal size. They must be cut without regard to `threads`, for results to repeat."""
+    """Prepare `tasks` tasks of about equal size. For results to repeat, cut them without regard to `threads`."""
     workers = max(1, min(threads, tasks)) if work_bytes >= SHARE_BYTES else 1
     launch = routine.launcher()
     if work_bytes <= BATCH_BYTES:
@@ -35,3 +34,8 @@ def job(routine: Routine, tasks: int, work_bytes: int, threads: int) -> Job:
         return status
 
     return Job(run_in_batches, workers)
+
+
+def pacing(piece: int, work_bytes: int, threads: int) -> Pacing:
+    """The same rules as `job`'s, for a built-in that applies them itself to elements of `work_bytes` each."""
+    return Pacing(piece, *(limit // work_bytes for limit in (RELEASE_GIL_BYTES, SHARE_BYTES, BATCH_BYTES)), threads)

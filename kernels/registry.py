@@ -52,35 +52,33 @@ def names(target: str = "generic") -> list[str]:
     return [name for name in _ENTRIES if _provider(name, layer) is layer]
 
 
+def _on_one_thread(piece: int, work: int) -> entry.Pacing:
+    return entry.Pacing(piece, entry.RELEASE_GIL_BYTES // work, _UNLIMITED, _UNLIMITED, 1)
+
+
 def whole_array_call(
     reducer: Reducer,
     target: Target,
     otherwise: Callable[[Any], Any],
+    pacing: Callable[[int, int], entry.Pacing] = _on_one_thread,
     *,
-    limits: tuple[int, int, int] = (64 << 10, _UNLIMITED, _UNLIMITED),
-    threads: int = 1,
     any_shape: bool = True,
     accumulators: int = ACCUMULATORS,
 ) -> Callable[[Any], Any]:
     """A built-in function that reduces a contiguous array, and hands any other to `otherwise`.
 
-    `limits` are the bytes of work from which it releases the GIL, from which it uses `threads`, and at most.
+    `pacing` is given a piece's length, and the bytes of work in one element.
     """
     element = reducer.element
-    release_from, share_from, longest = (limit // (element.size * reducer.cost) for limit in limits)
     return entry.whole_array_caller(
         whole_routine(reducer, target, accumulators).address(),
         element.dtype,
         tuple(result.dtype for result in leaves(reducer.result)),
         otherwise,
+        pacing(piece_length(0, element.size), element.size * reducer.cost),
         most_dimensions=64 if any_shape else 1,
         any_order=not reducer.positional,
         shortest=1 if any_shape or reducer.needs_elements else 0,
-        longest=longest,
-        piece=piece_length(0, element.size),
-        release_from=release_from,
-        share_from=share_from if threads > 1 else _UNLIMITED,
-        threads=threads,
     )
 
 

@@ -5,77 +5,73 @@ as its address.
 """
 
 import ctypes
+import inspect
 import os
-import struct
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy._core._multiarray_umath import _ARRAY_API
 
 from kernels.elements import FLOAT64, INT32, INT64
-from kernels.jit import backend, pool
+from kernels.jit import backend, cpython, pool
+from kernels.jit.cpython import C_ORDER, FORTRAN_ORDER, WRITABLE, ArrayObject, bound_words, type_of
 from kernels.targets import GENERIC
 from kernels.vector import Pointer, Value, Var, ceil_divide, constant, either, give, loop, select, stack, when
 from kernels.vector.flow import call, function
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 STATE_BYTES = 64  # room for the partial result of one piece, for any built-in operator
 USER_FUNCTION_RAISED = -1  # a status, which no other can hide when they are or-ed
 KEEP_GIL = 0  # as a thread count: run on the calling thread, so briefly that releasing the GIL would cost more
-
-# Words of a NumPy array object after its header, as NumPy's stable C interface lays them out.
-_DATA, _RANK, _SHAPE, _DTYPE, _FLAGS = 0, 1, 2, 5, 6
-_C_ORDER, _FORTRAN_ORDER = 1, 2
-_ARRAY_SCALAR_SLOT = 60  # PyArray_Scalar in NumPy's table of C functions
+RELEASE_GIL_BYTES = 64 << 10  # releasing costs 40 ns, and a wait of milliseconds if another thread takes the GIL
 _FEW_ARGUMENTS = 64
-_METH_O, _METH_FASTCALL, _EQUAL = 0x08, 0x80, 2
+_EQUAL = 2  # Py_EQ
 
-
-def _api(name: str, returns: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
-
-
-# Workers may outlive the interpreter's objects, so what they touch is never freed.
-_allocate_for_good = _api("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
-_new_builtin = _api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-_capsule_pointer = _api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-_POOL = _allocate_for_good(1, pool.POOL_BYTES)
-_ARRAY_SCALAR = ctypes.cast(_capsule_pointer(_ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))[_ARRAY_SCALAR_SLOT]
-
+_POOL = cpython.allocate_for_good(1, pool.POOL_BYTES)  # workers may outlive the interpreter's objects
 if sys.platform != "win32":  # a child has none of the workers
     os.register_at_fork(after_in_child=lambda: ctypes.memset(_POOL, 0, pool.POOL_BYTES))
 
 
-def _bound_words(bound: Value, count: int) -> list[Value]:
-    words = Pointer.at(call("PyBytes_AsString", call("PyTuple_GetItem", bound, 0)), INT64)
-    return [words[index] for index in range(count)]
+class Pacing(NamedTuple):
+    """How to run a kernel over contiguous arrays, by their number of elements."""
+
+    piece: Any  # of one task
+    release_from: Any  # the GIL is released from this many
+    share_from: Any  # and `threads` are used from this many
+    longest: Any
+    threads: Any
 
 
-def _type_of(instance: Value) -> Value:
-    return Pointer.at(instance + object.__basicsize__, INT64)[-1]
-
-
-def _array_fields(array: Value) -> Pointer:
-    return Pointer.at(array + object.__basicsize__, INT64)
-
-
-def _run(share: str, job: list[Value], threads: Value) -> Value:
+def _run(name: str, job: list[Value], threads: Value) -> Value:
     status = Var(0)
     for brief in either(threads == KEEP_GIL):
         thread_state = None if brief else call("PyEval_SaveThread")
-        status.value = call(share, *job, threads)
+        status.value = call(f"{name}_share", *job, threads)
         if thread_state is not None:
             call("PyEval_RestoreThread", thread_state)
     return status.value
 
 
-def _emit_launch(name: str, share: str) -> None:
-    with function(name, 3) as (bound, objects, count):
-        routine, pool_address, array_type, int_type, float_type, error, message = _bound_words(bound, 7)
-        few = stack(INT64, _FEW_ARGUMENTS)
-        room = Var(few.address)
+def _words(*values: Value) -> Pointer:
+    words = stack(INT64, len(values))
+    for index, value in enumerate(values):
+        words[index] = value
+    return words
+
+
+def _new_reference(instance: Value) -> Value:
+    call("Py_IncRef", instance)
+    return instance
+
+
+def _emit_launch(name: str) -> None:
+    with function(f"{name}_launch", 3) as (bound, objects, count):
+        routine, pool_address, array_type, int_type, float_type, error, message = bound_words(bound, 7)
+        room = Var(stack(INT64, _FEW_ARGUMENTS).address)
         with when(count > _FEW_ARGUMENTS, likely=False):
             room.value = call("PyMem_RawMalloc", count * INT64.size)
             with when(room.value == 0):
@@ -89,18 +85,17 @@ def _emit_launch(name: str, share: str) -> None:
 
         for index in loop(0, count):
             argument = Pointer.at(objects, INT64)[index]
-            kind = _type_of(argument)
+            kind = type_of(argument)
             for is_array in either(_is_a(kind, array_type, int_type)):
                 if is_array:
-                    words[index] = _array_fields(argument)[_DATA]
+                    words[index] = ArrayObject(argument).data
                     continue
                 for is_float in either(kind == float_type):
                     reader = ("PyFloat_AsDouble", FLOAT64) if is_float else ("PyLong_AsLongLong", INT64)
                     words[index] = call(reader[0], argument, returns=reader[1]).view(INT64)
                 with when(words[index] == -1), when(call("PyErr_Occurred") != 0):
                     leave(0)
-        job = [pool_address, routine, (words + 3).address, words[1], words[2]]
-        status = _run(share, job, words[0])
+        status = _run(name, [pool_address, routine, (words + 3).address, words[1], words[2]], words[0])
         with when(status == USER_FUNCTION_RAISED, likely=False):
             call("PyErr_SetObject", error, message)
             leave(0)
@@ -114,41 +109,36 @@ def _is_a(kind: Value, array_type: Value, int_type: Value) -> Value:
     return matches.value
 
 
-def _emit_whole(name: str, share: str) -> None:
-    with function(name, 2) as (bound, array):
-        routine, pool_address, array_type, array_scalar, otherwise, *rest = _bound_words(bound, 16)
-        dtype, result_dtype, is_pair, most_dimensions, orders, shortest, longest, *sharing = rest
-        piece, release_from, share_from, threads = sharing
+def _emit_whole(name: str) -> None:
+    with function(f"{name}_whole", 2) as (bound, instance):
+        routine, pool_address, array_type, array_scalar, otherwise, *rest = bound_words(bound, 16)
+        dtype, result_dtype, is_pair, most_dimensions, orders, shortest = rest[:6]
+        pacing = Pacing(*rest[6:])
 
         def decline_if(condition: Value) -> None:
             with when(condition, likely=False):
-                give(call("PyObject_CallOneArg", otherwise, array))
+                give(call("PyObject_CallOneArg", otherwise, instance))
 
-        decline_if(_type_of(array) != array_type)
-        fields, size = _array_fields(array), Var(1)
-        rank = fields[_RANK] & 0xFFFFFFFF
-        decline_if((fields[_FLAGS] & orders == 0) | (rank > most_dimensions))
-        with when(fields[_DTYPE] != dtype, likely=False):
-            decline_if(
-                call("PyObject_RichCompareBool", fields[_DTYPE], dtype, constant(_EQUAL, INT32), returns=INT32) != 1
-            )
-        for axis in loop(0, rank):
-            size.value *= Pointer.at(fields[_SHAPE], INT64)[axis]
-        length = size.value
-        decline_if((length < shortest) | (length > longest))
+        decline_if(type_of(instance) != array_type)
+        array = ArrayObject(instance)
+        with when(array.dtype != dtype, likely=False):
+            same = call("PyObject_RichCompareBool", array.dtype, dtype, constant(_EQUAL, INT32), returns=INT32)
+            decline_if(same != 1)
+        length = array.size()
+        decline_if((array.flags & orders == 0) | (array.rank > most_dimensions))
+        decline_if((length < shortest) | (length > pacing.longest))
 
-        results, words = stack(INT64, 2), stack(INT64, 5)
-        for index, word in enumerate((fields[_DATA], length, piece, results.address, constant(0))):
-            words[index] = word
-        for brief in either(length < release_from):
+        results = stack(INT64, 2)
+        words = _words(array.data, length, pacing.piece, results.address, constant(0))
+        for brief in either(length < pacing.release_from):
             if brief:
                 call(routine, words.address, 0, 0)
                 continue
-            pieces = ceil_divide(length, piece)
-            with when(length >= share_from):
+            pieces = ceil_divide(length, pacing.piece)
+            with when((length >= pacing.share_from) & (pacing.threads > 1)):
                 words[4] = call("PyMem_RawMalloc", pieces * STATE_BYTES)
             shared = words[4] != 0
-            _run(share, [pool_address, routine, words.address, constant(0), select(shared, pieces, 1)], threads)
+            _run(name, [pool_address, routine, words.address, constant(0), select(shared, pieces, 1)], pacing.threads)
             with when(shared):
                 call(routine, words.address, pieces, 0)
                 call("PyMem_RawFree", words[4])
@@ -163,26 +153,63 @@ def _emit_whole(name: str, share: str) -> None:
         give(both)
 
 
+def _emit_pair(name: str) -> None:
+    with function(f"{name}_pair", 3) as (bound, objects, _):
+        routine, pool_address, declined, dst_size, src_size, *rest = bound_words(bound, 10)
+        pacing, instances = Pacing(*rest), Pointer.at(objects, INT64)
+        dst, src = ArrayObject(instances[0]), ArrayObject(instances[1])
+
+        def decline_if(condition: Value) -> None:
+            with when(condition, likely=False):
+                give(_new_reference(declined))
+
+        unlike = (dst.flags & src.flags & (C_ORDER | FORTRAN_ORDER) == 0) | (dst.rank != src.rank)
+        decline_if(unlike | (dst.flags & WRITABLE == 0))
+        for axis in loop(0, dst.rank):
+            decline_if(dst.shape[axis] != src.shape[axis])
+        length = dst.size()
+        overlap = (dst.data < src.data + length * src_size) & (src.data < dst.data + length * dst_size)
+        decline_if(overlap | (length > pacing.longest))
+        brief = length < pacing.release_from
+        words = _words(dst.data, src.data, length, pacing.piece)
+        job = [pool_address, routine, words.address, constant(0), ceil_divide(length, pacing.piece)]
+        _run(name, job, select(brief, KEEP_GIL, select(length < pacing.share_from, 1, pacing.threads)))
+        give(_new_reference(instances[0]))
+
+
+def _emit_shortcut(name: str) -> None:
+    with function(f"{name}_shortcut", 4) as (bound, objects, count, keywords):
+        in_full, arrays, variable, attribute, array_type, str_type, declined = bound_words(bound, 7)
+        arguments, found, slot = Pointer.at(objects, INT64), Var(0), stack(INT64, 1)
+        with when((count == arrays + 1) & (keywords == 0)), when(type_of(arguments[arrays]) == str_type):
+            call("PyContextVar_Get", variable, 0, slot.address, returns=INT32)
+            table = call("PyObject_GetAttr", slot[0], attribute)
+            call("Py_DecRef", slot[0])
+            call("Py_DecRef", table)  # the variable's value still holds it
+            found.value = call("PyDict_GetItem", table, arguments[arrays])
+            for index in loop(0, arrays):
+                for known in either((found.value != 0) & (type_of(arguments[index]) == array_type)):
+                    found.value = (
+                        call("PyDict_GetItem", found.value, ArrayObject(arguments[index]).dtype) if known else 0
+                    )
+        with when(found.value != 0):
+            result = call("PyObject_Vectorcall", found.value, objects, arrays, 0)
+            with when(result != declined):
+                give(result)
+            call("Py_DecRef", result)
+        give(call("PyObject_Vectorcall", in_full, objects, count, keywords))
+
+
 def _emit(name: str) -> None:
     pool.emit_share(f"{name}_share")
-    _emit_launch(f"{name}_launch", f"{name}_share")
-    _emit_whole(f"{name}_whole", f"{name}_share")
+    for emit in (_emit_launch, _emit_whole, _emit_pair, _emit_shortcut):
+        emit(name)
 
 
 @cache
-def _method(entry: bytes, convention: int) -> int:
-    """A PyMethodDef for one of the entries, followed by its name."""
-    library, name = backend.load(_emit, GENERIC, __name__, "entries")
-    code, layout = backend.address(library, f"{name}_{entry.decode()}"), struct.Struct("PPiP16s")
-    method = _allocate_for_good(1, layout.size)
-    ctypes.memmove(method, layout.pack(method + layout.size - 16, code, convention, 0, entry), layout.size)
-    return int(method)
-
-
-def _bind(method: int, *words: object) -> Any:
-    """A built-in that sees `words` as int64s: an int as itself, any other object as its address, kept alive."""
-    numbers = [word if isinstance(word, int) else id(word) for word in words]
-    return _new_builtin(method, (struct.pack(f"{len(numbers)}q", *numbers), words), None)
+def _method(entry: str, convention: int, name: str = "", doc: str = "") -> int:
+    library, symbol = backend.load(_emit, GENERIC, __name__, "entries")
+    return cpython.method(backend.address(library, f"{symbol}_{entry}"), convention, name or entry, doc)
 
 
 def launcher(routine: int) -> Callable[..., int]:
@@ -191,7 +218,8 @@ def launcher(routine: int) -> Callable[..., int]:
     An array is passed as its address, a float as its bits and an int as itself.
     """
     complaint = "the function that was passed in raised an exception on these values; call it directly to see which"
-    return _bind(_method(b"launch", _METH_FASTCALL), routine, _POOL, np.ndarray, int, float, ValueError, complaint)
+    described = _method("launch", cpython.POSITIONAL)
+    return cpython.builtin(described, routine, _POOL, np.ndarray, int, float, ValueError, complaint)
 
 
 def whole_array_caller(
@@ -199,22 +227,44 @@ def whole_array_caller(
     dtype: np.dtype[Any],
     results: tuple[np.dtype[Any], ...],
     otherwise: Callable[[Any], Any],
+    pacing: Pacing,
     *,
     most_dimensions: int,
     any_order: bool,
     shortest: int,
-    longest: int,
-    piece: int,
-    release_from: int,
-    share_from: int,
-    threads: int,
 ) -> Callable[[Any], Any]:
     """`call(x)`: one NumPy scalar, or a pair, from `routine(x, length, piece, results, partials)`.
 
-    It takes a plain, contiguous array of `dtype` with `shortest` to `longest` elements; all else goes to `otherwise`.
-    Lengths decide when it releases the GIL, and when it shares the pieces among threads as tasks that fill `partials`,
-    which one more task then merges.
+    It takes a plain, contiguous array of `dtype`; all else goes to `otherwise`. Threads share the pieces as tasks that
+    fill `partials`, which one more task then merges.
     """
-    linkage = (routine, _POOL, np.ndarray, _ARRAY_SCALAR, otherwise, dtype, results[0], len(results) - 1)
-    accepted = (most_dimensions, _C_ORDER | _FORTRAN_ORDER * any_order, shortest, longest)
-    return _bind(_method(b"whole", _METH_O), *linkage, *accepted, piece, release_from, share_from, threads)
+    linkage = (routine, _POOL, np.ndarray, cpython.ARRAY_SCALAR, otherwise, dtype, results[0], len(results) - 1)
+    accepted = (most_dimensions, C_ORDER | FORTRAN_ORDER * any_order, shortest)
+    return cpython.builtin(_method("whole", cpython.ONE_ARGUMENT), *linkage, *accepted, *pacing)
+
+
+def pair_caller(routine: int, dst_size: int, src_size: int, pacing: Pacing) -> Callable[[Any, Any], Any]:
+    """`call(dst, src) -> dst`, by `routine(dst, src, length, piece)`, for two ndarrays of the routine's types.
+
+    It gives NotImplemented unless they are contiguous, of one shape and apart, and `dst` is writable.
+    """
+    linkage = (routine, _POOL, NotImplemented, dst_size, src_size)
+    return cpython.builtin(_method("pair", cpython.POSITIONAL), *linkage, *pacing)
+
+
+def with_shortcuts(variable: ContextVar[Any], attribute: str, arrays: int) -> Callable[[Function], Function]:
+    """Make `f(*ndarrays, "op")` skip Python, which would cost more than a short kernel does.
+
+    The decorated function looks in the dict `getattr(variable.get(), attribute)` under the op and then each array's
+    dtype, and calls what it finds with the arrays. All other calls, and those that give NotImplemented, go to `f`.
+    """
+
+    def decorate(in_full: Any) -> Any:
+        full = inspect.signature(in_full)
+        bare = [parameter.replace(annotation=full.empty) for parameter in full.parameters.values()]
+        doc = f"{in_full.__name__}{inspect.Signature(bare)}\n--\n\n{inspect.getdoc(in_full) or ''}"
+        described = _method("shortcut", cpython.KEYWORDS, in_full.__name__, doc)
+        values = (in_full, arrays, variable, sys.intern(attribute), np.ndarray, str, NotImplemented)
+        return cpython.builtin(described, *values, module=in_full.__module__)
+
+    return decorate

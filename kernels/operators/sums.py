@@ -4,7 +4,7 @@ import operator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from kernels.elements import ELEMENTS, FLOAT64, INT32, INT64, UINT64, Element
+from kernels.elements import ELEMENTS, FLOAT64, INT16, INT32, INT64, UINT64, Element
 from kernels.operators.base import Monoid, Reducer, Run, State
 from kernels.operators.wide import wide_add, wide_value, wide_zero, widened
 from kernels.vector import Value, constant, convert, each, is_nan, lanes_of, select
@@ -73,6 +73,17 @@ class PlainSum(Monoid):
         return total
 
 
+def _sum_by_halves(run: Run, element: Element) -> Value:
+    """The exact sum of 32-bit integers, without widening them: the high halves' sum restores what wraps round."""
+    wrapped, highs = run.fold(
+        (constant(0, element),) * 2,
+        lambda sums, elements: add_each(sums, (elements, elements >> 16)),
+        add_each,
+        zero_is_neutral=True,
+    )
+    return (convert(highs, INT64) << 16) + convert((wrapped - (highs << 16)).view(element.unsigned), INT64)
+
+
 @dataclass(frozen=True)
 class Sum(Reducer):
     """The sum: wrapping at 64 bits for integers, and within 16 eps of the sum of magnitudes for floats.
@@ -94,7 +105,7 @@ class Sum(Reducer):
         """The type of the accumulators, where each lane is a result of its own."""
         if self.element.is_float or self.element.bits == 64:
             return self.result
-        return ELEMENTS[f"int{2 * self.element.bits}"]
+        return INT16 if self.element.bits == 8 else INT32
 
     @property
     def _compensated(self) -> bool:
@@ -115,6 +126,8 @@ class Sum(Reducer):
         )
 
     def summarise(self, run: Run, total: State | None) -> State:
+        if self.element.bits == 32 and not self.element.is_float:
+            return Sum.seed(self, _sum_by_halves(run, self.element))
         grouped, factor = self._groups(mixed=run.mixes_lanes), 1.0
         lane = INT32 if grouped and self._lane.bits < 32 else self._lane
 

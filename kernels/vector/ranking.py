@@ -72,6 +72,15 @@ class Ranking:
         name = f"llvm.{'maximum' if self.greatest else 'minimum'}.{overload_suffix(operands[0].type)}"
         return left.holding(builder().bitcast(call_symbol(name, operands[0].type, operands), left.ir.type))
 
+    def better(self, left: Value, right: Value) -> Value:
+        """The better of two elements, for less than going through keys where the type allows."""
+        if not self._is_encoded or self.element.is_narrow or self.skip_nan:
+            return self.decode(self.best(self.encode(left), self.encode(right)))
+        # The two orders disagree only on zeros and NaN. Or-ing them keeps a NaN, and the sign that `min` wants.
+        pick, sign = maximum if self.greatest else minimum, ~self.element.magnitude_mask
+        one, other = (pick(*pair).view(self.element.signed) for pair in ((left, right), (right, left)))
+        return ((one | other) ^ ((one ^ other) & sign) if self.greatest else one | other).view(self.element)
+
     def tied(self, elements: Value) -> Value:
         """Elements as integers in rank order, the same for both zeros and for all NaNs."""
         if not self.element.is_float:

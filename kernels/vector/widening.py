@@ -2,7 +2,7 @@
 
 import operator
 
-from kernels.elements import BFLOAT16, ELEMENTS, FLOAT32, INT16, INT32, INT64, UINT8, UINT32, UINT64
+from kernels.elements import BFLOAT16, ELEMENTS, FLOAT32, INT16, INT32, UINT8, UINT32, UINT64
 from kernels.vector.context import call_symbol, target, unit
 from kernels.vector.convert import convert, float8_as_half
 from kernels.vector.lanes import merge_all, register_parts
@@ -25,10 +25,10 @@ def _halves(value: Value) -> Value:
 
 
 def group_sums(value: Value) -> tuple[Value, float]:
-    """One register of integers under 64 bits, or of narrow floats, as one register of partial sums.
+    """One register of integers under 32 bits, or of narrow floats, as one register of partial sums.
 
-    Floats give float32, with the factor by which the sum is still to be multiplied. Integers give int32 (8 and 16 bits)
-    or int64, with the factor 1.
+    Floats give float32, with the factor by which the sum is still to be multiplied. Integers give int32, with
+    the factor 1.
     """
     element, on_x86 = value.type, unit().architecture == "x86_64"
     if element is BFLOAT16:
@@ -51,7 +51,7 @@ def group_sums(value: Value) -> tuple[Value, float]:
         shift, ones = 0 if element.kind == "signed" else 32768, constant(1, INT16, value.lanes)
         return _x86("pmadd.wd", ones.view(INT32), value.view(INT16) ^ shift, ones) + 2 * shift, 1
     sums = _halves(_halves(value)) if element.bits == 8 else _halves(value)
-    return sums.view(INT64 if element.bits == 32 else INT32), 1
+    return sums.view(INT32), 1
 
 
 def unzip_bfloat16(value: Value) -> tuple[Value, Value]:
