@@ -15,7 +15,9 @@ from dispatch.blocks import block_reduce
 from dispatch.elementwise import adjacent_difference, combine
 from dispatch.operators import Operator
 from dispatch.reduction import kernel, reduce
+from dispatch.rolling import rolling
 from dispatch.selection import target, targets, use
+from dispatch.windows import reduce_window
 
 __all__ = [
     "Operator",
@@ -24,6 +26,8 @@ __all__ = [
     "combine",
     "kernel",
     "reduce",
+    "reduce_window",
+    "rolling",
     "target",
     "targets",
     "use",

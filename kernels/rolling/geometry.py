@@ -1,0 +1,141 @@
+"""How a rolling call is cut into lanes and tasks. These functions keep to the Python that Numba can compile.
+
+`shape` and `strides` (in bytes) are those of a non-empty `x`, with its axes in the order in which the result is C-ordered.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+MOST_INTERLEAVED = 12  # with more columns than this, lanes are better spent on the columns than on stretches of them
+_STRIP_BYTES = 1024  # of each row: enough for the prefetcher, while a tile's rows stay in the second-level cache
+_TILE_VECTORS = 192  # so that a tile's input and results share the first-level cache
+_SEGMENT_WINDOWS = 6  # a segment rereads one window before its start
+_SEGMENT_ELEMENTS = 2048
+_TASK_ELEMENTS = 1 << 15
+_SLACK_VECTORS = 16
+
+
+class Geometry(NamedTuple):
+    """The head of a plan. After it come (size, x's stride, result's step) for each of the `outer_axes`, inner first."""
+
+    tasks: Any
+    scratch_bytes: Any  # for each worker
+    length: Any  # of the rolling axis
+    row_stride: Any  # x's, along that axis
+    row_step: Any  # the result's, in elements
+    columns: Any  # the elements after that axis that lie evenly spaced, and are taken as one axis
+    column_stride: Any
+    window: Any
+    ahead: Any  # how far a window reaches past its own position
+    min_count: Any
+    segments: Any  # stretches of the axis, which are worked on independently
+    segment_rows: Any
+    strips: Any
+    strip_columns: Any
+    units: Any  # segments of strips, over all outer positions
+    task_units: Any
+    tile_rows: Any
+    tile_vectors: Any  # room for a tile, slack included
+    outer_axes: Any
+
+
+HEAD = len(Geometry._fields)
+
+
+def divide_up(count: int, size: int) -> int:
+    """How many groups of `size` cover `count`."""
+    return (count + size - 1) // size
+
+
+def find_columns(shape: Sequence[int], strides: Sequence[int], axis: int) -> tuple[int, int, int, bool]:
+    """(first axis of the columns, their number, their stride, whether lanes should hold stretches of the rolling axis).
+
+    The last two pick the kernel: its `Access` and `along`.
+    """
+    first, columns, stride = len(shape), 1, strides[axis]
+    while first > axis + 1 and (shape[first - 1] == 1 or columns == 1 or strides[first - 1] == stride * columns):
+        first -= 1
+        if columns == 1 and shape[first] > 1:
+            stride = strides[first]
+        columns *= shape[first]
+    return (
+        first,
+        columns,
+        stride,
+        first == axis + 1 and columns <= MOST_INTERLEAVED and strides[axis] == stride * columns,
+    )
+
+
+def counts_values(length: int, window: int, min_count: int) -> bool:
+    """Whether the kernel must count values. If not, every window needs all of its own, and a NaN may simply spread."""
+    return min_count < window or window > length
+
+
+def cut_segments(series: int, length: int, window: int, columns: int, together: int) -> int:
+    """How many rows each segment gets, when `together` segments are worked on at once."""
+    shortest = max(_SEGMENT_WINDOWS * window, _SEGMENT_ELEMENTS // columns, 64)
+    groups = divide_up(series * divide_up(length, shortest), together)
+    if groups > 1 or series * length >= together * max(2 * window, shortest // _SEGMENT_WINDOWS * 4):
+        groups += groups % 2  # threads come in pairs
+    rows = divide_up(length, max(1, groups * together // series))
+    # An odd number of cache lines apart, lanes do not compete for the same sets of the cache.
+    return min(length, (divide_up(rows, 16) | 1) * 16) if rows > 256 else rows
+
+
+def make_plan(
+    shape: Sequence[int],
+    strides: Sequence[int],
+    axis: int,
+    window: int,
+    min_count: int,
+    center: bool,
+    lanes: int,
+    vector_bytes: int,
+    chunk: int,
+    total_registers: int,
+) -> NDArray[np.int64]:
+    """The kernel's plan. The last four arguments describe the target and the `Statistic`."""
+    first, columns, column_stride, along = find_columns(shape, strides, axis)
+    length = shape[axis]
+    ahead = (window - 1) // 2 if center else 0
+    window = min(window - 1 - ahead, length - 1) + 1 + min(ahead, length - 1)
+    ahead = min(ahead, length - 1)
+
+    plan = np.zeros(HEAD + 3 * len(shape), np.int64)
+    end, series, step, row_step = HEAD, 1, columns, columns
+    for other in range(first - 1, -1, -1):
+        if other == axis:
+            row_step = step
+        elif shape[other] > 1:
+            series *= shape[other]
+            if end > HEAD and strides[other] == plan[end - 3] * plan[end - 2] and step == plan[end - 3] * plan[end - 1]:
+                plan[end - 3] *= shape[other]
+            else:
+                plan[end], plan[end + 1], plan[end + 2] = shape[other], strides[other], step
+                end += 3
+        step *= shape[other]
+
+    if along:
+        strips, strip_columns, width, together = 1, columns, columns, lanes
+    else:
+        vectors = divide_up(columns, lanes)
+        width = divide_up(vectors, divide_up(vectors * vector_bytes, _STRIP_BYTES))
+        strips, strip_columns, together = divide_up(vectors, width), min(columns, width * lanes), 1
+    segment_rows = cut_segments(series * strips, length, window, width, together)
+    segments = divide_up(length, segment_rows)
+    units = series * strips * segments
+    task_units = divide_up(_TASK_ELEMENTS, together * segment_rows * strip_columns) * together
+    tile_rows = max(2, _TILE_VECTORS // width // chunk) * chunk
+    tile_vectors = tile_rows * width + _SLACK_VECTORS
+    scratch_vectors = 5 * tile_vectors + (divide_up(window, chunk) + 1) * width * total_registers
+    head = Geometry(
+        divide_up(units, task_units), divide_up(scratch_vectors * vector_bytes, 64) * 64, length, strides[axis],
+        row_step, columns, column_stride, window, ahead, min_count, segments, segment_rows, strips, strip_columns,
+        units, task_units, tile_rows, tile_vectors, (end - HEAD) // 3,
+    )  # fmt: skip
+    for field in range(HEAD):
+        plan[field] = head[field]
+    return plan

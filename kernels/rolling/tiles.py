@@ -1,0 +1,193 @@
+"""Tiles: a few rows of the rolling axis in scratch memory, each `width` vectors wide, with one series to a lane."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernels.elements import INT64
+from kernels.rolling.geometry import Geometry
+from kernels.vector import (
+    Line,
+    Pointer,
+    Value,
+    Var,
+    ceil_divide,
+    constant,
+    convert,
+    either,
+    lanes_of,
+    loop,
+    maximum,
+    minimum,
+    select,
+    stack,
+    vectors,
+    when,
+)
+from kernels.vector.transpose import transpose
+from kernels.window.rows import Loader, clamp, cover
+
+
+@dataclass(eq=False)
+class Tiles(ABC):
+    """Moves rows between the arrays and tiles. Rows count from the start of a segment; outside `x` they are NaN."""
+
+    x: Line
+    out: Pointer
+    geometry: Geometry
+    outer_axes: Pointer
+    spare: Pointer  # room for two tiles, of the type that is computed in
+    lift: Callable[[Value], Value]
+
+    @property
+    def lanes(self) -> int:
+        """How many series a vector holds."""
+        return lanes_of(self.spare.type)
+
+    @property
+    @abstractmethod
+    def together(self) -> int:
+        """How many units a tile holds."""
+
+    @abstractmethod
+    def open(self, unit: Value) -> tuple[Value, Value]:
+        """Turn to the units from `unit` on, and give their tiles' width and their number of rows."""
+
+    @abstractmethod
+    def load(self, tile: Pointer, first: Value, rows: Value) -> None:
+        """Read and lift `rows` rows, from the row `first` on."""
+
+    @abstractmethod
+    def store(self, tile: Pointer, first: Value, rows: Value) -> None:
+        """Write `rows` rows of results."""
+
+    def _series(self, number: Value) -> tuple[Value, Value]:
+        """Where a position on the outer axes starts: in bytes of x, and in elements of the result."""
+        rest, offsets = Var(number), Var((0, 0))
+        for axis in loop(0, self.geometry.outer_axes):
+            size, stride, step = (self.outer_axes[3 * axis + field] for field in range(3))
+            rest.value, index = _divide(rest.value, size)
+            offsets.value = offsets.value[0] + index * stride, offsets.value[1] + index * step
+        return offsets.value
+
+    def _write(self, destination: Pointer, source: Pointer, count: Value) -> None:
+        for index, partial in cover(count, self.lanes):
+            (destination + index).store(convert((source + index).load(self.lanes), self.out.type), partial)
+
+
+def _divide(number: Value, size: Value) -> tuple[Value, Value]:
+    """Quotient and remainder, without the slow instruction in the usual cases."""
+    both = Var(select(size == 1, (number, 0), (0, number)))
+    with when((size > 1) & (number >= size)):
+        both.value = number // size, number % size
+    return both.value
+
+
+class Across(Tiles):
+    """Lanes are neighbouring columns, so a tile is a plain copy of a strip."""
+
+    together = 1
+
+    def open(self, unit: Value) -> tuple[Value, Value]:
+        geometry = self.geometry
+        rest, strip = _divide(unit, geometry.strips)
+        series, segment = _divide(rest, geometry.segments)
+        source, destination = self._series(series)
+        column = strip * geometry.strip_columns
+        self._start = segment * geometry.segment_rows
+        self._source, self._destination = self.x.plus_bytes(source) + column, self.out + (destination + column)
+        self._columns = minimum(geometry.strip_columns, geometry.columns - column)
+        self._width = ceil_divide(self._columns, self.lanes)
+        return self._width, minimum(geometry.segment_rows, geometry.length - self._start)
+
+    def load(self, tile: Pointer, first: Value, rows: Value) -> None:
+        lanes, work = self.lanes, self.spare.type
+        for row in loop(0, rows):
+            position, staged = self._start + first + row, tile + row * self._width * lanes
+            for inside in either((position >= 0) & (position < self.geometry.length)):
+                if inside:
+                    line = self._source.plus_bytes(position * self.geometry.row_stride)
+                    for index, partial in vectors(self._columns, lanes):
+                        (staged + index).store(self.lift(convert((line + index).load(lanes, partial), work)))
+                else:
+                    for index in loop(0, self._columns, lanes):
+                        (staged + index).store(self.lift(constant(np.nan, work, lanes)))
+
+    def store(self, tile: Pointer, first: Value, rows: Value) -> None:
+        for row in loop(0, rows):
+            destination = self._destination + (self._start + first + row) * self.geometry.row_step
+            self._write(destination, tile + row * self._width * self.lanes, self._columns)
+
+
+class Along(Tiles):
+    """Lanes are stretches of memory far apart, which are transposed on the way in and out.
+
+    A few columns stay interleaved as they are in memory, and so become the neighbouring vectors of a row. A lane is
+    read or written in place where it can be, and passes through `spare` where it is converted or meets an end.
+    """
+
+    @property
+    def together(self) -> int:
+        return self.lanes
+
+    def open(self, unit: Value) -> tuple[Value, Value]:
+        geometry = self.geometry
+        self._sources, self._destinations, self._starts, self._stops, self._places = (
+            stack(INT64, self.lanes) for _ in range(5)
+        )
+        for lane in loop(0, self.lanes):
+            series, segment = _divide(minimum(unit + lane, geometry.units - 1), geometry.segments)
+            source, destination = self._series(series)
+            start = segment * geometry.segment_rows
+            stop = select(unit + lane < geometry.units, minimum(start + geometry.segment_rows, geometry.length), 0)
+            self._sources[lane], self._destinations[lane] = source, destination
+            self._starts[lane], self._stops[lane] = start * geometry.columns, stop * geometry.columns
+        return geometry.columns, geometry.segment_rows
+
+    def _padded(self, rows: Value) -> Value:
+        return (rows * self.geometry.columns + (self.lanes - 1)) & -self.lanes
+
+    def _lane_pointers(self) -> list[Pointer]:
+        return [Pointer.at(self._places[lane], self.spare.type) for lane in range(self.lanes)]
+
+    def load(self, tile: Pointer, first: Value, rows: Value) -> None:
+        geometry, lanes, work, access = self.geometry, self.lanes, self.spare.type, self.x.access
+        count, size = self._padded(rows), geometry.length * geometry.columns
+        loader = Loader(lanes, lambda elements: [convert(elements, work)], [constant(np.nan, work)])
+        readable = access.element is work and access.step == 1 and not access.swapped
+        for lane in loop(0, lanes):
+            start = self._starts[lane] + first * geometry.columns
+            line = self.x.plus_bytes(self._sources[lane]) + start
+            self._places[lane] = line.start.address
+            with when((start < 0) | (start + count > size) | (not readable)):
+                staged, low = self.spare + lane * count, clamp(-start, 0, count)
+                loader.padded_copy([staged], line, low, clamp(size - start, low, count), count)
+                self._places[lane] = staged.address
+        places = self._lane_pointers()
+        for index in loop(0, count, lanes):
+            for row, vector in enumerate(transpose([(place + index).load(lanes) for place in places])):
+                (tile + index * lanes + row * lanes).store(self.lift(vector))
+
+    def store(self, tile: Pointer, first: Value, rows: Value) -> None:
+        lanes, columns, count = self.lanes, self.geometry.columns, self._padded(rows)
+
+        def destination(lane: Value) -> tuple[Pointer, Value, Value]:
+            start = self._starts[lane] + first * columns
+            room = maximum(self._stops[lane] - start, 0)
+            indirect = (room < count) | (self.out.type is not self.spare.type)
+            return self.out + (self._destinations[lane] + start), room, indirect
+
+        for lane in loop(0, lanes):
+            pointer, _, indirect = destination(lane)
+            self._places[lane] = select(indirect, (self.spare + lane * count).address, pointer.address)
+        places = self._lane_pointers()
+        for index in loop(0, count, lanes):
+            block = transpose([(tile + index * lanes + row * lanes).load(lanes) for row in range(lanes)])
+            for place, vector in zip(places, block, strict=True):
+                (place + index).store(vector)
+        for lane in loop(0, lanes):
+            pointer, room, indirect = destination(lane)
+            with when(indirect):
+                self._write(pointer, self.spare + lane * count, minimum(room, rows * columns))

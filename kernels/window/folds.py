@@ -1,0 +1,129 @@
+"""What an operator does in a window kernel: how elements enter a tile, merge there, and leave it as results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from kernels.elements import FLOAT64, INT32, INT64, Element
+from kernels.operators import Monoid, reducer_for
+from kernels.operators.sums import mean_type, sum_type, without_nan
+from kernels.vector import Value, constant, convert, is_nan, select
+
+
+class Fold(ABC):
+    """A tile holds one or more planes of one type, which are all merged alike."""
+
+    overlaps: ClassVar[bool]  # whether an element may be merged in twice
+
+    @property
+    def planes(self) -> int:
+        """How many numbers stand for an element."""
+        return 1
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """Bytes in each of those numbers."""
+
+    @property
+    @abstractmethod
+    def result(self) -> Element:
+        """The type that `lower` gives."""
+
+    @abstractmethod
+    def lift(self, elements: Value) -> Sequence[Value]:
+        """Elements as a vector for each plane."""
+
+    def padding(self, fill: Value) -> Sequence[Value]:
+        """What each plane holds for constant padding."""
+        return self.lift(fill)
+
+    @abstractmethod
+    def merge(self, left: Value, right: Value) -> Value:
+        """Two vectors of a plane as one."""
+
+    @abstractmethod
+    def lower(self, planes: Sequence[Value], volume: Value) -> Value:
+        """The results for windows of `volume` cells, a float64."""
+
+
+@dataclass(frozen=True)
+class Extreme(Fold):
+    """`max`, `min` or `absmax`, over keys as wide as the elements."""
+
+    monoid: Monoid
+
+    overlaps: ClassVar[bool] = True
+
+    @property
+    def size(self) -> int:
+        return int(self.monoid.element.size)
+
+    @property
+    def result(self) -> Element:
+        return self.monoid.result
+
+    def lift(self, elements: Value) -> Sequence[Value]:
+        return [self.monoid.lift(elements)]
+
+    def merge(self, left: Value, right: Value) -> Value:
+        return self.monoid.merge(left, right)
+
+    def lower(self, planes: Sequence[Value], volume: Value) -> Value:
+        return self.monoid.lower(planes[0])
+
+
+@dataclass(frozen=True)
+class Total(Fold):
+    """`sum` or `mean`. Windows are added up as balanced trees, so floats need no wider type to stay accurate."""
+
+    element: Element
+    work: Element
+    averaged: bool
+    skip_nan: bool
+    skip_padding: bool
+
+    overlaps: ClassVar[bool] = False
+
+    @property
+    def planes(self) -> int:
+        return 2 if self.averaged and (self.skip_nan or self.skip_padding) else 1  # the second counts the cells
+
+    @property
+    def size(self) -> int:
+        return self.work.size
+
+    @property
+    def result(self) -> Element:
+        return (mean_type if self.averaged else sum_type)(self.element)
+
+    def lift(self, elements: Value) -> Sequence[Value]:
+        terms, ones = convert(elements, self.work), constant(1, self.work, elements.lanes)
+        lifted = [without_nan(terms), select(is_nan(terms), 0, ones)] if self.skip_nan else [terms, ones]
+        return lifted[: self.planes]
+
+    def padding(self, fill: Value) -> Sequence[Value]:
+        return [constant(0, self.work)] * 2 if self.skip_padding else self.lift(fill)
+
+    def merge(self, left: Value, right: Value) -> Value:
+        return left + right
+
+    def lower(self, planes: Sequence[Value], volume: Value) -> Value:
+        total = convert(planes[0], self.result)
+        return total / convert(planes[1] if self.planes == 2 else volume, self.result) if self.averaged else total
+
+
+def fold_for(name: str, element: Element, volume: int, *, skip_nan: bool, skip_padding: bool) -> Fold:
+    """The operator `name` for windows of `volume` cells. Only a mean can `skip_padding`."""
+    reducer = reducer_for(name, element, skip_nan=skip_nan)
+    if isinstance(reducer, Monoid):
+        return Extreme(reducer)
+    averaged = name == "mean"
+    if element.is_float:
+        work = element.computed
+    elif volume << element.bits <= INT32.highest:
+        work = INT32
+    else:
+        work = FLOAT64 if averaged and volume << element.bits > INT64.highest else INT64
+    return Total(element, work, averaged, reducer.skip_nan, averaged and skip_padding)

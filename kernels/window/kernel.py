@@ -1,0 +1,183 @@
+"""The window kernel. It runs a program, so one compiled kernel serves every rank and geometry."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kernels.elements import FLOAT64, INT64, Element
+from kernels.jit.routine import Task
+from kernels.vector import (
+    Access,
+    Line,
+    Operand,
+    Pointer,
+    Value,
+    Var,
+    concatenate,
+    convert,
+    either,
+    lanes_of,
+    loop,
+    merge_all,
+    minimum,
+    select,
+    shuffle,
+    when,
+)
+from kernels.window.folds import Fold
+from kernels.window.program import MODES, MOST_TAPS, PASS_KINDS, STORED_TAPS, Axis, Head, Pass, ResultRow
+from kernels.window.rows import Loader, clamp, cover, own_scratch
+
+_PADDING = int(INT64.lowest)  # in place of an offset in x
+
+
+def _record(kind: Any, start: Pointer, index: Operand = 0) -> Any:
+    size = len(kind._fields)
+    return kind(*(start[index * size + field] for field in range(size)))
+
+
+def _offset(position: Value, axis: Axis, mode: Value) -> Value:
+    """Where in x the cell at `position` on `axis` finds its value."""
+    length, offset = axis.length, Var(position * axis.x_stride)
+    with when((position < 0) | (position >= length)):
+        offset.value = _PADDING
+        with when(mode != MODES.index("constant")):
+            repeats_ends = convert(mode == MODES.index("symmetric"), INT64)
+            period = select((mode == MODES.index("wrap")) | (length == 1), length, 2 * (length - 1 + repeats_ends))
+            phase = position % period
+            phase += select(phase < 0, period, 0)
+            mirrored = select(phase < length, phase, period - phase - repeats_ends)
+            index = select(mode == MODES.index("edge"), clamp(position, 0, length - 1), mirrored)
+            offset.value = index * axis.x_stride
+    return offset.value
+
+
+class _Tile:
+    """One worker's tile, on its way from x to the result."""
+
+    def __init__(self, fold: Fold, program: Pointer, shared: Pointer, worker: Value, fill: Value) -> None:
+        self._fold, self.head = fold, _record(Head, program)
+        head, padding = self.head, fold.padding(fill)
+        self._axes = program + len(Head._fields)
+        self._passes = self._axes + head.axes * len(Axis._fields)
+        self._result_rows = self._passes + head.passes * len(Pass._fields)
+        scratch = own_scratch(shared, worker, head.scratch_bytes).view(padding[0].type)
+        self._lanes = lanes_of(scratch.type)
+        self._loader = Loader(self._lanes, fold.lift, padding)
+        self._planes = [scratch + plane * head.plane_size for plane in range(fold.planes)]
+        self._row_offsets = (scratch + fold.planes * head.plane_size).view(INT64)
+        self._cell_offsets = self._row_offsets + head.table_size
+
+    def locate(self, number: Value) -> tuple[Value, Value, Value]:
+        """List the offsets of a tile's rows in x. Gives their number, its first cell along them, and its first result."""
+        head, offsets = self.head, self._row_offsets
+        rest, rows, first_cell, first_result = Var(number), Var(1), Var(0), Var(0)
+        offsets[0] = 0
+        for index in loop(head.axes - 1, -1, -1):
+            axis = _record(Axis, self._axes, index)
+            output = minimum(rest.value % axis.tiles * axis.outputs, axis.last)
+            rest.value //= axis.tiles
+            first_result.value += output * axis.result_step
+            start = output * axis.stride - axis.before
+            for along_rows in either(index == head.axes - 1):
+                if along_rows:
+                    first_cell.value = start
+                    continue
+                for cell in loop(axis.extent - 1, -1, -1):  # backwards, as the list grows in place
+                    outer = _offset(start + cell, axis, head.mode)
+                    for row in loop(0, rows.value):
+                        inner = offsets[row]
+                        padded = (inner == _PADDING) | (outer == _PADDING)
+                        offsets[cell * rows.value + row] = select(padded, _PADDING, inner + outer)
+                rows.value *= axis.extent
+        return rows.value, first_cell.value, first_result.value
+
+    def load(self, x: Line, rows: Value, first_cell: Value) -> None:
+        """Lift the cells, padding included."""
+        head, loader, axis = self.head, self._loader, _record(Axis, self._axes, self.head.axes - 1)
+        low = clamp(-first_cell, 0, axis.extent)
+        high = clamp(axis.length - first_cell, low, axis.extent)
+        repeated = (head.mode != MODES.index("constant")) & (high - low < axis.extent)
+        margins = select(repeated, low + axis.extent - high, 0)
+        for margin in loop(0, margins):
+            cell = margin + select(margin < low, 0, high - low)
+            self._cell_offsets[margin] = _offset(first_cell + cell, axis, head.mode)
+        for row in loop(0, rows):
+            offset, planes = self._row_offsets[row], [plane + row * head.pitch for plane in self._planes]
+            start, stop = select(offset == _PADDING, (0, 0), (low * head.unit, high * head.unit))
+            line = x.plus_bytes(offset)
+            loader.padded_copy(planes, line + first_cell * head.unit, start, stop, axis.extent * head.unit)
+        with when(repeated):
+            self._repeat_cells(x, rows, low, high - low, margins)
+
+    def _repeat_cells(self, x: Line, rows: Value, low: Value, inside: Value, margins: Value) -> None:
+        """Overwrite the padding at the ends of rows with the cells that the mode names."""
+        head = self.head
+        for margin in loop(0, margins):
+            start = (margin + select(margin < low, 0, inside)) * head.unit
+            for index in loop(0, head.unit):
+                column = x.plus_bytes(self._cell_offsets[margin]) + index
+                for row in loop(0, rows):
+                    line = column.plus_bytes(self._row_offsets[row])
+                    self._loader.copy_one(self._planes, row * head.pitch + start + index, line)
+
+    def _merged(self, taps: Sequence[Pointer], index: Operand) -> Value:
+        return merge_all([(tap + index).load(self._lanes) for tap in taps], self._fold.merge)
+
+    def _picked(self, taps: Sequence[Pointer], index: Value, step: int | None, given_step: Value) -> Value:
+        lanes = self._lanes
+        if step == 1:
+            return self._merged(taps, index)
+        if step == 2:
+            halves = [self._merged(taps, 2 * index + half) for half in (0, lanes)]
+            return shuffle(range(0, 2 * lanes, 2), concatenate(halves))
+        (tap,) = taps
+        return (Line(tap, Access(tap.type, step), given_step * tap.type.size) + index).load(lanes)
+
+    def fold(self) -> None:
+        """Make the passes. Each may write up to a vector past the end of a row."""
+        for number in loop(0, self.head.passes):
+            step = _record(Pass, self._passes, number)
+            for plane_number in loop(0, self._fold.planes):
+                plane = self._planes[0] + plane_number * self.head.plane_size
+                for kind, (tap_count, lane_step) in enumerate(PASS_KINDS):
+                    with when(step.kind == kind):
+                        self._make_pass(plane, step, step[-MOST_TAPS:][:tap_count], lane_step)
+
+    def _make_pass(self, plane: Pointer, step: Pass, taps: Sequence[Value], lane_step: int | None) -> None:
+        for sheet in loop(0, step.sheets):
+            for row in loop(0, step.rows) if lane_step == 1 else (0,):
+                source = plane + (sheet * step.source_sheet + row * step.source_row)
+                destination = plane + (step.destination + sheet * step.destination_sheet + row * step.destination_row)
+                sources = [source + tap for tap in taps]
+                if lane_step is None:
+                    for index in loop(0, step.length):
+                        destination[index] = sources[0][index * step.lane_step]
+                    continue
+                for index in loop(0, step.length, self._lanes):
+                    (destination + index).store(self._picked(sources, index, lane_step, step.lane_step))
+
+    def store(self, out: Pointer) -> None:
+        """Make the last pass, and write the results."""
+        head = self.head
+        volume = convert(head.volume, FLOAT64)
+        for tap_count in range(1, STORED_TAPS + 1):
+            with when(head.result_taps == tap_count):
+                for number in loop(0, head.result_rows):
+                    row, taps = _record(ResultRow, self._result_rows, number), head[-STORED_TAPS:][:tap_count]
+                    sources = [[plane + (row.source + tap) for tap in taps] for plane in self._planes]
+                    for index, partial in cover(head.result_length, self._lanes):
+                        results = self._fold.lower([self._merged(plane, index) for plane in sources], volume)
+                        (out + row.destination + index).store(convert(results, out.type), partial)
+
+
+def emit_window(task: Task, fold: Fold, access: Access, result: Element) -> None:
+    """Arguments: x, the result, scratch (see `own_scratch`), the program, and the fill as an array of x's type."""
+    x, out, shared, program = task.pointer(), task.pointer(result), task.pointer(), task.pointer()
+    tile = _Tile(fold, program, shared, task.worker, task.pointer(access.element).load())
+    head = tile.head
+    first = task.index * head.task_tiles
+    for number in loop(first, minimum(first + head.task_tiles, head.tiles)):
+        rows, first_cell, first_result = tile.locate(number)
+        tile.load(Line(x, access, head.lane_stride), rows, first_cell)
+        tile.fold()
+        tile.store(out + first_result)

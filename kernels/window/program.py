@@ -1,0 +1,112 @@
+"""The records that describe a call to the window kernel. A program is an int64 array of them, in this order.
+
+Distances in `x` are in bytes, and all others in elements. Every tile has the same shape: the last along an axis is
+drawn back to end with the results.
+"""
+
+from typing import Any, NamedTuple
+
+MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+MOST_TAPS, STORED_TAPS = 5, 3
+# (taps, distance between the lanes' sources) of each kind of pass; None is a distance that is known only at run time.
+PASS_KINDS = (*((taps, 1) for taps in range(1, MOST_TAPS + 1)), (1, 2), (2, 2), (3, 2), (1, 3), (1, None))
+
+
+class Sweep(NamedTuple):
+    """How windows move along one axis of x. This is what a program is made from, and is no part of it."""
+
+    length: int
+    x_stride: int
+    window: int
+    stride: int
+    dilation: int
+    before: int  # padding
+    outputs: int
+
+    @staticmethod
+    def plain(length: int, x_stride: int) -> "Sweep":
+        """An axis that has no window."""
+        return Sweep(length, x_stride, 1, 1, 1, 0, length)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each cell has its own result."""
+        return self == Sweep.plain(self.length, self.x_stride)
+
+    @property
+    def span(self) -> int:
+        """The cells from a window's first to its last."""
+        return self.dilation * (self.window - 1) + 1
+
+    @property
+    def padding(self) -> int:
+        """How many cells of padding the windows reach."""
+        return self.before + max(0, self.extent(self.outputs) - self.before - self.length)
+
+    def extent(self, outputs: int) -> int:
+        """The cells that this many consecutive windows stretch over."""
+        return (outputs - 1) * self.stride + self.span
+
+
+class Head(NamedTuple):
+    """What holds for the whole call."""
+
+    tiles: Any
+    task_tiles: Any
+    scratch_bytes: Any  # for each worker: the planes, then the tables
+    plane_size: Any
+    table_size: Any  # room in each of the tables of offsets
+    mode: Any
+    volume: Any
+    axes: Any  # the last of them runs along a tile's rows
+    unit: Any  # the elements at each position of that axis, from the axes inside it that tiles hold whole
+    lane_stride: Any
+    pitch: Any  # from one loaded row to the next
+    passes: Any
+    result_rows: Any
+    result_length: Any
+    result_taps: Any  # the last pass is made as the results are stored
+    tap_0: Any
+    tap_1: Any
+    tap_2: Any
+
+
+class Axis(NamedTuple):
+    """How tiles lie along one axis."""
+
+    tiles: Any
+    outputs: Any  # in a tile
+    last: Any  # the first output of the last tile
+    stride: Any  # of the windows
+    before: Any  # padding
+    extent: Any  # cells in a tile
+    length: Any
+    x_stride: Any
+    result_step: Any
+
+
+class Pass(NamedTuple):
+    """`destination[i] = merge(tap[i * lane_step] for each tap)` over `length` elements of every row of every sheet."""
+
+    kind: Any
+    lane_step: Any
+    length: Any
+    sheets: Any
+    source_sheet: Any
+    destination_sheet: Any
+    rows: Any
+    source_row: Any
+    destination_row: Any
+    destination: Any
+    tap_0: Any
+    tap_1: Any
+    tap_2: Any
+    tap_3: Any
+    tap_4: Any
+
+
+class ResultRow(NamedTuple):
+    """Where a row of results lies in the tile, and where it goes from the tile's first result."""
+
+    source: Any
+    destination: Any

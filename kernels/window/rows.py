@@ -1,0 +1,63 @@
+"""Moving rows between users' arrays and scratch memory. Scratch rows have a vector of slack after them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from kernels.elements import UINT8
+from kernels.vector import CACHE_LINE, Line, Operand, Pointer, Value, either, loop, maximum, minimum, when
+
+
+def own_scratch(scratch: Pointer, worker: Value, size: Value) -> Pointer:
+    """A worker's `size` bytes, on a cache line boundary. The array needs one line more than all workers' bytes."""
+    return Pointer.at((scratch.address + (CACHE_LINE - 1)) & -CACHE_LINE, UINT8) + worker * size
+
+
+def clamp(value: Value, low: Operand, high: Operand) -> Value:
+    """The number from `low` to `high` that is nearest to `value`."""
+    return maximum(minimum(value, high), low)
+
+
+def cover(count: Value, lanes: int) -> Iterator[tuple[Value | int, Value | None]]:
+    """Like `vectors`, for work that may be done twice: the last vector is drawn back, so only short rows are partial."""
+    for long_enough in either(count >= lanes):
+        if long_enough:
+            last = count - lanes
+            for start in loop(0, count, lanes):
+                yield minimum(start, last), None
+        else:
+            with when(count > 0):
+                yield 0, count
+
+
+@dataclass(frozen=True, eq=False)
+class Loader:
+    """Fills scratch rows from left to right. `lift` turns a vector of elements into one vector for each plane."""
+
+    lanes: int
+    lift: Callable[[Value], Sequence[Value]]
+    padding: Sequence[Value]
+
+    def pad(self, planes: Sequence[Pointer], start: Operand, stop: Value) -> None:
+        """Padding from `start` to `stop`."""
+        for index in loop(start, stop, self.lanes):
+            self._store(planes, index, [value.spread(self.lanes) for value in self.padding])
+
+    def copy(self, planes: Sequence[Pointer], start: Operand, line: Line, count: Value) -> None:
+        """The first `count` elements of `line`, from `start` on."""
+        for index, partial in cover(count, self.lanes):
+            self._store(planes, start + index, self.lift((line + index).load(self.lanes, partial)))
+
+    def copy_one(self, planes: Sequence[Pointer], start: Operand, line: Line) -> None:
+        """The first element of `line`, at `start`."""
+        self._store(planes, start, self.lift(line.load()))
+
+    def padded_copy(self, planes: Sequence[Pointer], line: Line, low: Value, high: Value, count: Value) -> None:
+        """`count` elements, of which those from `low` to `high` are `line`'s own and the others are padding."""
+        self.pad(planes, 0, low)
+        self.copy(planes, low, line + low, high - low)
+        self.pad(planes, high, count)
+
+    @staticmethod
+    def _store(planes: Sequence[Pointer], index: Operand, values: Sequence[Value]) -> None:
+        for plane, value in zip(planes, values, strict=True):
+            (plane + index).store(value)

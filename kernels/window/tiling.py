@@ -1,0 +1,159 @@
+"""Choosing the tiles of a window call, and writing its program."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernels.vector import CACHE_LINE
+from kernels.window.folds import Fold
+from kernels.window.passes import Schedule
+from kernels.window.program import MODES, STORED_TAPS, Axis, Head, Sweep
+
+# A tile grows past each of these sizes in bytes only while a doubling saves that share of the work. They stand for the
+# first and second levels of cache.
+_GROWTH = ((16 << 10, 0.05), (256 << 10, 0.2))
+# What starting a row and a tile cost, as bytes that could be folded in that time.
+_ROW_COST, _TILE_COST = 256, 1024
+_TASK_BYTES = 64 << 10
+
+
+def _merged(sweeps: Sequence[Sweep]) -> list[Sweep]:
+    """The same work over as few axes as possible, and at least one."""
+    merged: list[Sweep] = []
+    for sweep in sweeps:
+        if merged and sweep.is_plain and merged[-1].is_plain and merged[-1].x_stride == sweep.x_stride * sweep.length:
+            merged[-1] = Sweep.plain(merged[-1].length * sweep.length, sweep.x_stride)
+        elif not (sweep.is_plain and sweep.length == 1):
+            merged.append(sweep)
+    return merged or [Sweep.plain(1, 0)]
+
+
+class Tile(NamedTuple):
+    """A tile's shape."""
+
+    outputs: list[int]
+    extents: list[int]
+    row_axis: int  # the axes inside this one are whole and evenly spaced in x, so a row runs through them
+
+    @staticmethod
+    def of(sweeps: Sequence[Sweep], counts: Sequence[int]) -> "Tile":
+        """The shape at which `counts` tiles cover each axis."""
+        outputs = [-(-sweep.outputs // count) for sweep, count in zip(sweeps, counts, strict=True)]
+        extents = [sweep.extent(size) for sweep, size in zip(sweeps, outputs, strict=True)]
+        axis = len(sweeps) - 1
+        while axis and counts[axis] == 1:
+            sweep = sweeps[axis]
+            unpadded = sweep.before == 0 and extents[axis] <= sweep.length <= 2 * extents[axis]
+            if not unpadded or sweeps[axis - 1].x_stride != sweep.x_stride * sweep.length:
+                break
+            extents[axis] = sweep.length
+            axis -= 1
+        return Tile(outputs, extents, axis)
+
+    @property
+    def rows(self) -> int:
+        """How many rows are loaded."""
+        return math.prod(self.extents[: self.row_axis])
+
+
+def _choose_tile(sweeps: Sequence[Sweep], cell_bytes: int) -> Tile:
+    """Start from one result, and keep doubling along whichever axis saves most."""
+
+    def judged(counts: list[int]) -> tuple[int, int, list[int]]:
+        tile = Tile.of(sweeps, counts)
+        size = math.prod(tile.extents) * cell_bytes
+        return math.prod(counts) * (size + tile.rows * _ROW_COST + _TILE_COST), size, counts
+
+    if (whole := judged([1] * len(sweeps)))[1] <= _GROWTH[0][0]:
+        return Tile.of(sweeps, whole[2])
+    cost, _, counts = judged([sweep.outputs for sweep in sweeps])
+    while True:
+        grown = [
+            judged([*counts[:axis], -(-count // 2), *counts[axis + 1 :]])
+            for axis, count in enumerate(counts)
+            if count > 1
+        ]
+        worthwhile = [
+            (new_cost, size, new_counts)
+            for new_cost, size, new_counts in grown
+            if all(size <= limit or new_cost <= (1 - saving) * cost for limit, saving in _GROWTH)
+        ]
+        if not worthwhile:
+            return Tile.of(sweeps, counts)
+        cost, _, counts = min(worthwhile)
+
+
+class Layout:
+    """How a call is carried out. Sweeps come in the order in which the result is C-ordered, and none is empty."""
+
+    def __init__(self, sweeps: Sequence[Sweep], fold: Fold, lanes: int, mode: str) -> None:
+        self._sweeps = sweeps = _merged(sweeps)
+        self._mode = mode
+        self._tile = tile = _choose_tile(sweeps, fold.size * fold.planes)
+        self._unit = math.prod(tile.extents[tile.row_axis + 1 :])
+        rooms = list(tile.extents)
+        if all(sweep.is_plain for sweep in sweeps[tile.row_axis + 1 :]):
+            rooms[tile.row_axis] = self._row_room(lanes)
+        self._pitch = rooms[tile.row_axis] * self._unit
+        self._schedule = Schedule(sweeps, tile.outputs, rooms, lanes, overlaps=fold.overlaps)
+        self._table_size = max(tile.rows, min(tile.extents[tile.row_axis], sweeps[tile.row_axis].padding))
+        self._counts = [-(-sweep.outputs // size) for sweep, size in zip(sweeps, tile.outputs, strict=True)]
+        self._tile_bytes = math.prod(tile.extents) * fold.size * fold.planes + tile.rows * _ROW_COST + _TILE_COST
+        self._task_tiles = -(-_TASK_BYTES // self._tile_bytes)
+
+        scratch_bytes = self._schedule.size * fold.size * fold.planes + 2 * 8 * self._table_size
+        self.scratch_bytes = -(-scratch_bytes // CACHE_LINE) * CACHE_LINE
+        self.tasks = -(-math.prod(self._counts) // self._task_tiles)
+        self.work_bytes = math.prod(self._counts) * self._tile_bytes * (2 + len(self._schedule.passes))
+        self.lane_stride = sweeps[-1].x_stride
+
+    def _row_room(self, lanes: int) -> int:
+        """Cells from one row to the next. A few spare ones keep rows aligned, and let a strided pass run on across them."""
+        tile, stride = self._tile, self._sweeps[self._tile.row_axis].stride
+        extent = tile.extents[tile.row_axis]
+        for multiple in (math.lcm(lanes // math.gcd(lanes, self._unit), stride), stride):
+            if -extent % multiple <= extent // 4 and tile.rows > 1:
+                return extent + -extent % multiple
+        return extent
+
+    def _result_rows(self, steps: Sequence[int]) -> tuple[NDArray[np.int64], int]:
+        """The `ResultRow` records, and the length of each."""
+        rooms, outputs, axis = self._schedule.rooms, self._tile.outputs, len(self._sweeps) - 1
+        while axis and rooms[axis] == outputs[axis] == self._sweeps[axis].outputs:
+            axis -= 1
+        rows = np.zeros((1, 2), np.int64)
+        for outer in range(axis):
+            moves = np.outer(np.arange(outputs[outer]), (math.prod(rooms[outer + 1 :]), steps[outer]))
+            rows = (rows[:, None] + moves).reshape(-1, 2)
+        return rows, math.prod(outputs[axis:])
+
+    def program(self) -> NDArray[np.int64]:
+        """What the kernel reads."""
+        sweeps, tile, schedule = self._sweeps, self._tile, self._schedule
+        steps = [math.prod(sweep.outputs for sweep in sweeps[axis + 1 :]) for axis in range(len(sweeps))]
+        axes = [
+            Axis(
+                count,
+                size,
+                sweep.outputs - size,
+                sweep.stride,
+                sweep.before,
+                extent,
+                sweep.length,
+                sweep.x_stride,
+                step,
+            )
+            for sweep, count, size, extent, step in zip(sweeps, self._counts, *tile[:2], steps, strict=True)
+        ][: tile.row_axis + 1]
+        result_rows, result_length = self._result_rows(steps)
+        head = Head(
+            math.prod(self._counts), self._task_tiles, self.scratch_bytes, schedule.size, self._table_size,
+            MODES.index(self._mode), math.prod(sweep.window for sweep in sweeps), len(axes), self._unit,
+            self.lane_stride, self._pitch, len(schedule.passes), len(result_rows), result_length,
+            len(schedule.result_taps), *(schedule.result_taps + [0] * STORED_TAPS)[:STORED_TAPS],
+        )  # fmt: skip
+        records = [field for record in (head, *axes, *schedule.passes) for field in record]
+        return np.concatenate([np.array(records, np.int64), result_rows.ravel()])
