@@ -14,6 +14,8 @@ from kernels.elements import Element, element_of
 
 Array = NDArray[Any]
 
+_REAL = (int, float, numbers.Real)  # the first two are much quicker to check
+
 
 def as_array(x: Any, argument: str = "x") -> Array:
     """`x` as a plain ndarray, without a copy where NumPy can view it."""
@@ -48,7 +50,7 @@ def whole_number(value: Any, argument: str, least: int = 0) -> int:
 
 def degrees_of_freedom(ddof: Any) -> float:
     """`ddof` as a float."""
-    if not isinstance(ddof, numbers.Real):
+    if not isinstance(ddof, _REAL):
         raise TypeError(f"ddof={ddof!r} is not a number")
     if not abs(ddof) < 1 << 62:
         raise ValueError(f"ddof={ddof!r} is out of range")
@@ -59,8 +61,9 @@ def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
     """None, an int or a sequence of them as distinct axes counted from 0, in the order given."""
     if axis is None:
         return tuple(range(ndim))
-    axes = axis if isinstance(axis, tuple | list) else (axis,)
-    return normalize_axis_tuple([whole_number(each, "axis", -(1 << 30)) for each in axes], ndim, "axis")
+    if not isinstance(axis, tuple | list):
+        return (one_axis(axis, ndim),)
+    return normalize_axis_tuple([whole_number(each, "axis", -(1 << 30)) for each in axis], ndim, "axis")
 
 
 def one_axis(axis: Any, ndim: int) -> int:
@@ -94,7 +97,7 @@ def checked_out(out: Any, shape: tuple[int, ...], result: Element) -> Array:
 def scalar_of(value: Any, element: Element, argument: str) -> Array:
     """`value`, such as `initial` or `fill`, as a 0-d array of `element`. An integer type must hold it exactly."""
     number = value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value
-    if not isinstance(number, numbers.Real):
+    if not isinstance(number, _REAL):
         raise TypeError(f"{argument}={value!r} is not a real number")
     if element.is_float:
         fits = isinstance(number, float) or abs(number) <= sys.float_info.max

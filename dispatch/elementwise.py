@@ -26,7 +26,6 @@ _Layout = tuple[np.dtype[Any], tuple[int, ...]]  # type and strides
 _Array = tuple[np.dtype[Any], tuple[int, ...], tuple[int, ...]]  # type, shape and strides
 
 _MOST_LAYOUTS = 8  # each is compiled into the loop
-_NOT_SOURCES = (numbers.Number, np.generic, list, tuple)
 _SHORT_ROW, _WIDE_ROW = 64, 1024
 _ndarray, _may_share = np.ndarray, np.may_share_memory
 
@@ -68,18 +67,18 @@ def combine(dst: Destination, src: Any, op: OperatorLike, *, dtype: Any = None) 
     """
     settings, resolved = current(), resolve(op, NAMES)
     target = as_writable(dst if dtype is None and type(dst) is _ndarray else _read_as(dst, dtype, "dst"), "dst")
-    given = src if isinstance(src, list | tuple) else (src,)
-    if given is src and any(isinstance(each, _NOT_SOURCES) for each in given):
-        raise TypeError(f"src={src!r:.60} is ambiguous; pass np.array(src) for one source, or a list of arrays")
-    sources = [each if dtype is None and type(each) is _ndarray else _source(each, target, dtype) for each in given]
+    listed = isinstance(src, (list, tuple))
+    sources = [
+        each if dtype is None and type(each) is _ndarray else _source(each, target, dtype, listed=listed)
+        for each in (src if listed else (src,))
+    ]
     if len(sources) == 1 and isinstance(resolved, str) and target.flags.forc:
         pair = _pair_call(settings, resolved, target.dtype, sources[0].dtype)
         if pair and pair(target, sources[0]) is not NotImplemented:
             return dst
-    sources = [
-        each.copy(order="K") if _may_share(target, each, 1000) and _placement(each) != _placement(target) else each
-        for each in sources
-    ]
+    for index, source in enumerate(sources):
+        if _may_share(target, source) and _placement(source) != _placement(target) and _may_share(target, source, 1000):
+            sources[index] = source.copy(order="K")
     _run(settings, resolved, target, sources)
     return dst
 
@@ -133,7 +132,11 @@ def _read_as(buffer: Any, dtype: Any, argument: str) -> Any:
     return array.reshape(-1).view(wanted)
 
 
-def _source(given: Any, dst: Array, dtype: Any) -> Array:
+def _source(given: Any, dst: Array, dtype: Any, *, listed: bool) -> Array:
+    if listed and isinstance(given, numbers.Number | np.generic | list | tuple):
+        raise TypeError(
+            f"src is a list that holds {given!r:.40}, which is ambiguous; pass np.array(src), or a list of arrays"
+        )
     if type(given) in (bool, int, float):
         return scalar_of(given, element_of(dst.dtype, "dst"), "src")
     src = as_array(_read_as(given, dtype, "src"), "src")

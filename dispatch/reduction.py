@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.arrays import Array, axes_of
+from dispatch.arrays import Array, as_array, axes_of
 from dispatch.operands import arrays_of, check_initial, checked_ddof, checked_outs, scalars_of
 from dispatch.operators import Compiled, Operator, OperatorLike, resolve
 from dispatch.reduction_plans import prepare
-from dispatch.results import deliver, destination
+from dispatch.results import deliver
 from dispatch.selection import Settings, current, shortcuts
 from dispatch.threads import pacing
 from kernels import registry
 from kernels.elements import element_of
 from kernels.jit.functions import UserFunction
 from kernels.operators import OPERATORS, reducer_for
-from kernels.operators.indices import NO_INDEX
 
 POSITIONAL = ("argmin", "argmax", "first", "last")
 _OF_NOTHING = {"sum": 0, "prod": 1, "count": 0, "mean": np.nan, "var": np.nan, "std": np.nan}
-_NO_DDOF = 0
-_ndarray, _empty = np.ndarray, np.empty
+_ENDS = ("first", "last")
+_INTS = frozenset({int})
+_ndarray = np.ndarray
 
 
 @shortcuts("whole_array_calls", arrays=1)
@@ -36,7 +36,7 @@ def reduce(
     skipna: bool = False,
     initial: Any = None,
     transform: Callable[[Any], Any] | None = None,
-    ddof: float = _NO_DDOF,
+    ddof: float = 0,
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
@@ -54,25 +54,27 @@ def reduce(
     >>> dispatch.reduce(x, "max", axis=0)
     array([ 4., nan,  6.], dtype=float16)
     """
-    if type(x) is _ndarray and initial is None and transform is None and dtype is None and out is None:
-        # The common calls, answered from a table. Only the exact types below are keys, as 1 == 1.0 == True.
-        if ddof is _NO_DDOF and type(op) is str and type(skipna) is bool and type(keepdims) is bool:
-            if axis is None and not keepdims:
-                return _whole_array_call(current(), op, x.dtype, skipna)(x)
-            if type(axis) is int:
-                return _axis_call(current(), op, x.dtype, x.shape, x.strides, axis, keepdims, skipna)(x)
+    plain = initial is None and transform is None and dtype is None and out is None
+    if plain and type(op) is str and type(ddof) is int:
+        x = x if type(x) is _ndarray else as_array(x)
+        keepdims, skipna = True if keepdims else False, True if skipna else False  # noqa: SIM210 (faster than bool)
+        if axis is None and not keepdims and not ddof:
+            return _whole_array_call(current(), op, x.dtype, skipna)(x)
+        # Exact types only, or axis=1.0 would find the plan for axis=1.
+        if type(axis) is int or axis is None or (type(axis) is tuple and _INTS.issuperset(map(type, axis))):
+            return _plain_call(current(), op, x.dtype, x.shape, x.strides, axis, keepdims, skipna, ddof)(x)
     return _reduce(current(), x, op, axis, bool(keepdims), bool(skipna), initial, transform, ddof, dtype, out)
 
 
 @cache
 def _whole_array_call(settings: Settings, op: str, dtype: np.dtype[Any], skipna: bool) -> Callable[[Any], Any]:
     def otherwise(x: Array) -> Any:
-        return _planned(settings, (x,), x.dtype, op, tuple(range(x.ndim)), False, skipna)
+        return _plain_call(settings, op, dtype, x.shape, x.strides, None, False, skipna, 0)(x)
 
     resolve(op, OPERATORS)
     reducer = reducer_for(op, element_of(dtype), skip_nan=skipna)
     call = otherwise
-    if dtype.isnative and op not in ("first", "last") and not (reducer.positional and reducer.skip_nan):
+    if dtype.isnative and op not in _ENDS and not (reducer.positional and reducer.skip_nan):
         call = registry.whole_array_call(reducer, settings.target, otherwise, partial(pacing, threads=settings.threads))
     if not skipna:
         settings.whole_array_calls.setdefault(op, {})[dtype] = call
@@ -80,36 +82,55 @@ def _whole_array_call(settings: Settings, op: str, dtype: np.dtype[Any], skipna:
 
 
 @lru_cache(maxsize=1024)
-def _axis_call(
+def _plain_call(
     settings: Settings,
     op: str,
     dtype: np.dtype[Any],
     shape: tuple[int, ...],
     strides: tuple[int, ...],
-    axis: int,
+    axis: Any,
     keepdims: bool,
     skipna: bool,
+    ddof: int,
 ) -> Callable[[Array], Any]:
-    resolve(op, OPERATORS)
-    axes = axes_of(axis, len(shape))
-    if len(shape) == 1 and not keepdims:
-        return _whole_array_call(settings, op, dtype, skipna)
-    if op not in ("first", "last"):
-        reducer, results, order, run = prepare(settings, op, dtype, shape, (strides,), axes, skipna, None, None, False)
-        if run and len(results) == 1 and list(order) == sorted(order) and not (reducer.positional and skipna):
-            result_shape, result_type = _result_shape(shape, axes, keepdims), results[0].dtype
+    """`_reduce` for a built-in operator and a new result, with all that does not depend on the values done."""
+    axes, freedom = _axes(axis, len(shape), resolve(op, OPERATORS)), checked_ddof(ddof, op)
+    if op in _ENDS or not math.prod(shape):
+        return lambda x: _reduce(settings, x, op, axis, keepdims, skipna, None, None, ddof, None, None)
+    reduction = prepare(settings, op, dtype, shape, (strides,), axes, keepdims, skipna, None, None, False)
+    run, allocate, result_type, scalar = (
+        reduction.run,
+        reduction.allocate,
+        reduction.results[0].dtype,
+        not reduction.shape,
+    )
 
-            def call(x: Array) -> Array:
-                result = _empty(result_shape, result_type)
-                run(0.0, x, result)
-                return result
+    def single(x: Array) -> Any:
+        result = allocate(result_type)
+        if run(freedom, x, result):
+            raise _only_nan(op)
+        return result[()] if scalar else result
 
-            return call
-    return lambda x: _planned(settings, (x,), dtype, op, axes, keepdims, skipna)
+    def pair(x: Array) -> Any:
+        least, greatest = allocate(result_type), allocate(result_type)
+        run(freedom, x, least, greatest)
+        return (least[()], greatest[()]) if scalar else (least, greatest)
+
+    return single if len(reduction.results) == 1 else pair
 
 
-def _result_shape(shape: tuple[int, ...], axes: tuple[int, ...], keepdims: bool) -> tuple[int, ...]:
-    return tuple(1 if axis in axes else length for axis, length in enumerate(shape) if keepdims or axis not in axes)
+def _only_nan(op: object) -> ValueError:
+    return ValueError(f"op={op!r} with skipna=True found only NaN in x")
+
+
+def _axes(axis: Any, ndim: int, op: str | Compiled) -> tuple[int, ...]:
+    if isinstance(axis, tuple | list) and (op in POSITIONAL or (isinstance(op, Compiled) and not op.commutative)):
+        raise TypeError(f"axis={axis!r} must be None or an int for op={_label(op)}, which depends on the order")
+    return axes_of(axis, ndim)
+
+
+def _label(op: str | Compiled) -> str:
+    return repr(op) if isinstance(op, str) else op.function.name
 
 
 def _reduce(
@@ -125,94 +146,47 @@ def _reduce(
     dtype: Any,
     out: Any,
 ) -> Any:
-    op = resolve(given, OPERATORS)
+    name = op = resolve(given, OPERATORS)
     arrays, stored = arrays_of(x, op)
-    plain = initial is None and transform is None and dtype is None and out is None and ddof is _NO_DDOF
-    if plain and isinstance(op, str) and (type(axis) is int or (axis is None and not keepdims)):
-        return reduce(arrays[0], op, axis, keepdims=keepdims, skipna=skipna)
-    axes = axes_of(axis, arrays[0].ndim)
-    if isinstance(axis, tuple | list) and (op in POSITIONAL or (isinstance(op, Compiled) and not op.commutative)):
-        raise TypeError(f"axis={axis!r} must be None or an int for op={given!r}, which depends on the elements' order")
+    axes, ddof = _axes(axis, arrays[0].ndim, op), checked_ddof(ddof, op)
     check_initial(initial, op)
-    if ddof is not _NO_DDOF:
-        checked_ddof(ddof, op)
     if transform is not None and not callable(transform):
         raise TypeError(f"transform={transform!r} is not a function")
-    return _planned(
-        settings,
-        arrays,
-        stored,
-        op,
-        axes,
-        keepdims,
-        skipna,
-        initial=initial,
-        identity=given.identity if isinstance(given, Operator) else None,
-        transform=None if transform is None else UserFunction.of(transform),
-        ddof=float(ddof),
-        dtype=None if dtype is None else element_of(dtype, "dtype"),
-        out=out,
-    )
-
-
-def _planned(
-    settings: Settings,
-    arrays: tuple[Array, ...],
-    stored: Any,
-    op: str | Compiled,
-    axes: tuple[int, ...],
-    keepdims: bool,
-    skipna: bool,
-    *,
-    initial: Any = None,
-    identity: Any = None,
-    transform: UserFunction | None = None,
-    ddof: float = 0.0,
-    dtype: Any = None,
-    out: Any = None,
-) -> Any:
-    name = op
-    if op in ("first", "last"):
+    if op in _ENDS:
         op, arrays = "first", (_from_the_front(arrays[0], axes, reverse=op == "last", skipna=skipna),)
+    identity = given.identity if isinstance(given, Operator) else None
     if initial is None and skipna:
         initial = identity  # so that a result with nothing left is the identity
-    shape, strides = arrays[0].shape, tuple([array.strides for array in arrays])
-    reduction = prepare(settings, op, stored, shape, strides, axes, skipna, transform, dtype, initial is not None)
-    reducer, results, order, run = reduction
-    seeds = () if initial is None else scalars_of(initial, reducer.result, "initial")
-    final_shape = _result_shape(shape, axes, keepdims)
-    outs = checked_outs(out, final_shape, results, several=isinstance(reducer.result, tuple))
 
-    # Kernels write the kept axes in the order of the input's memory.
-    stored_shape = tuple([shape[axis] for axis in order])
-    kept = sorted(order)
-    views = [
-        None if array is None else (array.squeeze(axes) if keepdims else array).transpose([*map(kept.index, order)])
-        for array in outs
-    ]
-    may_fail = reducer.positional and reducer.skip_nan
+    shape, strides = arrays[0].shape, tuple([array.strides for array in arrays])
+    function = None if transform is None else UserFunction.of(transform)
+    wanted = None if dtype is None else element_of(dtype, "dtype")
+    reduction = prepare(
+        settings, op, stored, shape, strides, axes, keepdims, skipna, function, wanted, initial is not None
+    )
+    natural, several = reduction.reducer.result, isinstance(reduction.reducer.result, tuple)
+    seeds = () if initial is None else scalars_of(initial, natural, "initial")
+    outs = checked_outs(out, reduction.shape, reduction.results, several=several)
     filled = [
-        destination(None if may_fail else view, stored_shape, result.dtype, arrays)
-        for view, result in zip(views, results, strict=True)
+        reduction.destination(array, result.dtype, arrays)
+        for array, result in zip(outs, reduction.results, strict=True)
     ]
-    if run:
-        run(ddof, *arrays, *filled, *seeds)
-        if may_fail and filled[0].max() == NO_INDEX:
-            raise ValueError(f"op={name!r} with skipna=True found only NaN in x")
-    elif math.prod(shape[axis] for axis in axes) == 0:
+
+    if arrays[0].size:
+        if reduction.run(ddof, *arrays, *filled, *seeds):
+            raise _only_nan(name)
+    elif not all(shape[axis] for axis in axes):
         nothing = _OF_NOTHING.get(op, identity) if isinstance(op, str) else identity
         if initial is None and nothing is None:
-            label = repr(name) if isinstance(name, str) else f"{name.function.name} has no identity, so it"
-            raise ValueError(f"op={label} has no result for x of shape {shape} without initial=")
-        for array, value in zip(filled, seeds or scalars_of(nothing, reducer.result, "identity"), strict=True):
+            raise ValueError(f"op={_label(name)} has no result for x of shape {shape} without initial=")
+        for array, value in zip(filled, seeds or scalars_of(nothing, natural, "identity"), strict=True):
             array[...] = value
-    for array, view in zip(filled, views, strict=True):
-        deliver(array, view)
     if out is not None:
+        for array, given_array in zip(filled, outs, strict=True):
+            deliver(array, given_array)
         return out
-    inverse = [*map(order.index, kept)]
-    answers = [array.transpose(inverse).reshape(final_shape) if final_shape else array[()] for array in filled]
-    return tuple(answers) if isinstance(reducer.result, tuple) else answers[0]
+    answers = filled if reduction.shape else [array[()] for array in filled]
+    return tuple(answers) if several else answers[0]
 
 
 def _from_the_front(x: Array, axes: tuple[int, ...], *, reverse: bool, skipna: bool) -> Array:

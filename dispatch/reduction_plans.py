@@ -1,14 +1,16 @@
 """A reduction of given shapes and types, prepared once so that each call only allocates and runs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dispatch.arrays import Array
 from dispatch.operands import typed
 from dispatch.operators import Compiled
+from dispatch.results import takes_results
 from dispatch.selection import Settings
 from dispatch.threads import job
 from kernels.elements import Element, element_of
@@ -22,12 +24,36 @@ from kernels.vector import Access, each, leaves
 
 
 class Reduction(NamedTuple):
-    """`run(ddof, *inputs, *outputs, *initial)` fills C-ordered outputs whose axes are the kept ones in `order`."""
+    """`run(ddof, *inputs, *outputs, *initial)` fills outputs laid out by `allocate`, if there are elements.
+
+    It gives a true status, perhaps having written some results, if an index was wanted where there is only NaN.
+    """
 
     reducer: Reducer
     results: tuple[Element, ...]
-    order: tuple[int, ...]
-    run: Callable[..., Any] | None  # None if the input is empty
+    shape: tuple[int, ...]
+    order: tuple[int, ...]  # of the outputs' axes in memory, which follows the input's
+    allocate: Callable[[np.dtype[Any]], Array]
+    run: Callable[..., int]
+
+    def destination(self, out: Array | None, dtype: np.dtype[Any], inputs: Sequence[Array]) -> Array:
+        """`out` if `run` may write straight to it, or else a new array."""
+        may_fail = self.reducer.positional and self.reducer.skip_nan
+        if out is not None and not may_fail and takes_results(out.transpose(self.order), dtype, inputs):
+            return out
+        return self.allocate(dtype)
+
+
+def _outputs(shape: tuple[int, ...], strides: tuple[int, ...], reduced: list[bool], keepdims: bool) -> tuple[Any, ...]:
+    """A `Reduction`'s shape, order and allocate."""
+    shown = [axis for axis in range(len(shape)) if keepdims or not reduced[axis]]
+    result = tuple(1 if reduced[axis] else shape[axis] for axis in shown)
+    kept = kept_order(list(strides), reduced)
+    if (longer := [axis for axis in kept if shape[axis] > 1]) == sorted(longer):
+        return result, tuple(range(len(result))), partial(np.empty, result)
+    order = tuple(shown.index(axis) for axis in (*kept, *(axis for axis in shown if reduced[axis])))
+    stored, inverse = [result[axis] for axis in order], [order.index(axis) for axis in range(len(order))]
+    return result, order, lambda dtype: np.empty(stored, dtype).transpose(inverse)
 
 
 @lru_cache(maxsize=1024)
@@ -38,6 +64,7 @@ def prepare(
     shape: tuple[int, ...],
     strides: tuple[tuple[int, ...], ...],
     axes: tuple[int, ...],
+    keepdims: bool,
     skipna: bool,
     transform: UserFunction | None,
     dtype: Element | None,
@@ -47,9 +74,9 @@ def prepare(
     elements = each(element_of, stored)
     reducer, wanted, widened = typed(op, elements, transform, skipna, dtype)
     reduced = [axis in axes for axis in range(len(shape))]
-    order = tuple(kept_order(list(strides[0]), reduced))
+    described = partial(Reduction, reducer, tuple(leaves(wanted)), *_outputs(shape, strides[0], reduced, keepdims))
     if not (size := math.prod(shape)):
-        return Reduction(reducer, tuple(leaves(wanted)), order, None)
+        return described(lambda *arguments: 0)
 
     item_bytes = sum(element.size for element in leaves(elements))
     traits = traits_of(reducer, item_bytes, settings.target)
@@ -64,13 +91,13 @@ def prepare(
     routine = main_routine(source, outcome, plan.cell, plan.one_run, settings.target)
     main, table = job(routine, plan.tasks, work, settings.threads).run, np.array(plan.table, np.int64)
     if not plan.settling_tasks:
-        return Reduction(reducer, tuple(leaves(wanted)), order, partial(main, table, 0))
+        return described(partial(main, table, 0))
     routine = settling_routine(source, outcome, plan.cell, settings.target)
     settle = job(routine, plan.settling_tasks, plan.partial_bytes, settings.threads).run
 
-    def run(*arguments: Any) -> None:
+    def run(*arguments: Any) -> int:
         partials = np.empty(plan.partial_bytes, np.uint8)
         main(table, partials, *arguments)
-        settle(table, partials, *arguments)
+        return settle(table, partials, *arguments)
 
-    return Reduction(reducer, tuple(leaves(wanted)), order, run)
+    return described(run)

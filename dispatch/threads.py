@@ -8,7 +8,7 @@ from kernels.jit.entry import KEEP_GIL, RELEASE_GIL_BYTES, Pacing
 from kernels.jit.routine import Routine
 
 # Work is counted in bytes streamed; a kernel that computes much for each byte counts each several times.
-SHARE_BYTES = 768 << 10  # sharing costs 1.5 us, so two threads break even here
+SHARE_BYTES = 256 << 10  # sharing costs 1.5 us, so two threads break even here
 BATCH_BYTES = 256 << 20  # Python looks for Ctrl-C after this much
 
 

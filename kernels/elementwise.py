@@ -97,6 +97,8 @@ def _apply(op: str | UserFunction, out: Line, operands: list[_Lines], size: Valu
 
     def compute(at: Value, registers: int, count: Value | None) -> None:
         def load(line: Line) -> tuple[Any, ...]:
+            if registers > 1:
+                (line + at).prefetch(registers * lanes)
             loaded = [(line + (at + register * lanes)).load(lanes, count) for register in range(registers)]
             if count is not None and isinstance(op, UserFunction):
                 loaded = [select(first_lanes(count, lanes), value, value[0]) for value in loaded]

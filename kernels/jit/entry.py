@@ -31,7 +31,8 @@ RELEASE_GIL_BYTES = 64 << 10  # releasing costs 40 ns, and a wait of millisecond
 _FEW_ARGUMENTS = 64
 _EQUAL = 2  # Py_EQ
 
-_POOL = cpython.allocate_for_good(1, pool.POOL_BYTES)  # workers may outlive the interpreter's objects
+# Never freed, as workers may outlive the interpreter's objects; and aligned, so that no seat straddles cache lines.
+_POOL = -(-cpython.allocate_for_good(1, pool.POOL_BYTES + 128) // 128) * 128
 if sys.platform != "win32":  # a child has none of the workers
     os.register_at_fork(after_in_child=lambda: ctypes.memset(_POOL, 0, pool.POOL_BYTES))
 

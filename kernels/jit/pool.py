@@ -13,11 +13,12 @@ MOST_THREADS = 256
 # Polls before a thread sleeps: about 0.1 ms, which bridges back-to-back calls and leaves an idle process idle.
 _POLLS = 4096
 
-# The pool is an array of blocks, two cache lines each: the job, then one seat a thread. Seat 0 is the caller's.
+# The pool is an array of blocks, two cache lines each: its own state, then one seat a thread. Seat 0 is the caller's.
+# All that a worker needs is in one line of its seat, as each line that changes hands costs 0.1 us.
 _BLOCK_WORDS = 16
 POOL_BYTES = 8 * _BLOCK_WORDS * (1 + MOST_THREADS)
-_ROUTINE, _ARGUMENTS, _THREADS, _STARTED, _FINISHED_LOCK, _TAKEN, _STATUS = 0, 1, 2, 3, 4, 8, 9
-_STATE, _WAKE_LOCK, _NUMBER, _NEXT, _STOP = 0, 1, 2, 8, 9
+_STARTED, _FINISHED_LOCK, _TAKEN, _STATUS = range(4)
+_STATE, _ROUTINE, _ARGUMENTS, _THREADS, _NEXT, _STOP, _WAKE_LOCK, _NUMBER = range(8)
 _IDLE, _ASLEEP, _POSTED, _RUNNING, _AWAITED = range(5)
 
 
@@ -45,7 +46,8 @@ def _poll_while(word: Pointer, state: int) -> None:
 
 
 def _work(pool: Pointer, number: Value) -> None:
-    routine, arguments, threads = pool[_ROUTINE], pool[_ARGUMENTS], pool[_THREADS]
+    own = _seat(pool, number)
+    routine, arguments, threads = own[_ROUTINE], own[_ARGUMENTS], own[_THREADS]
     for turn in loop(0, threads):
         seat = _seat(pool, (number + turn) % threads)
         with repeat() as leave_if:
@@ -101,10 +103,11 @@ def emit_share(name: str) -> None:
         pool, tasks = Pointer.at(pool_address, INT64), stop - first
         with when((wanted > 1) & (tasks > 1)), when(atomics.replace(pool + _TAKEN, 0, 1)):
             threads = _hire(pool, minimum(minimum(wanted, tasks), MOST_THREADS), f"{name}_serve")
-            pool[_ROUTINE], pool[_ARGUMENTS], pool[_THREADS], pool[_STATUS] = routine, arguments, threads, 0
+            pool[_STATUS] = 0
             for number in loop(0, threads):
-                _seat(pool, number)[_NEXT] = first + tasks * number // threads
-                _seat(pool, number)[_STOP] = first + tasks * (number + 1) // threads
+                seat = _seat(pool, number)
+                seat[_ROUTINE], seat[_ARGUMENTS], seat[_THREADS] = routine, arguments, threads
+                seat[_NEXT], seat[_STOP] = (first + tasks * edge // threads for edge in (number, number + 1))
             for number in loop(1, threads):
                 with when(atomics.update("xchg", _seat(pool, number) + _STATE, _POSTED) == _ASLEEP):
                     call("PyThread_release_lock", _seat(pool, number)[_WAKE_LOCK])

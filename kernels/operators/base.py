@@ -70,6 +70,7 @@ class Reducer(ABC):
     depth: ClassVar[int] = 64  # the most steps that an accumulator takes before its run is merged into the total
     commutative: ClassVar[bool] = True
     cost: ClassVar[int] = 1  # time for a byte, against streaming it: dearer work is shared among threads sooner
+    exact: ClassVar[bool] = False  # whether results are the same however the elements are grouped into runs
     positional: ClassVar[bool] = False  # whether it asks for positions
     ranks: ClassVar[bool] = False  # whether it compares elements through a `Ranking`
     needs_elements: ClassVar[bool] = False  # whether there is no result for an empty input

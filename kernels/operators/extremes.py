@@ -46,6 +46,7 @@ class Max(Monoid):
     is_exact: ClassVar[bool] = True
     depth: ClassVar[int] = 1 << 12
     ranks: ClassVar[bool] = True
+    exact: ClassVar[bool] = True
     needs_elements: ClassVar[bool] = True
 
     @property
@@ -85,6 +86,7 @@ class MinMax(Monoid):
     """The pair (least, greatest)."""
 
     ranks: ClassVar[bool] = True
+    exact: ClassVar[bool] = True
     depth: ClassVar[int] = Max.depth
     needs_elements: ClassVar[bool] = True
 
@@ -116,6 +118,7 @@ class MinMax(Monoid):
 class AbsMax(Monoid):
     """The greatest magnitude. A float's bits without the sign are already in order, with NaN on top."""
 
+    exact: ClassVar[bool] = True
     depth: ClassVar[int] = Max.depth
     needs_elements: ClassVar[bool] = True
 

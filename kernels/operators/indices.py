@@ -25,6 +25,7 @@ class ArgMax(Reducer):
     depth: ClassVar[int] = 64  # keeps offsets within 8 bits down a column, and 16 along a row
     positional: ClassVar[bool] = True
     ranks: ClassVar[bool] = True
+    exact: ClassVar[bool] = True
     needs_elements: ClassVar[bool] = True
 
     @property

@@ -97,6 +97,10 @@ class Sum(Reducer):
         return 16 if self._lane.is_float else 64
 
     @property
+    def exact(self) -> bool:  # type: ignore[override]
+        return not self.result.is_float
+
+    @property
     def result(self) -> Element:
         return sum_type(self.element)
 

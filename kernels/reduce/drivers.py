@@ -2,6 +2,7 @@
 
 Arguments: the table, partials, ddof, each input, each output, and `initial` if there is one. A task reduces one piece
 of the elements of some results. If there are several pieces it leaves totals in `partials`, which `settle` finishes.
+The status is 1 if a result is an index and there is none.
 """
 
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from kernels.elements import UINT8
 from kernels.jit.routine import Task
 from kernels.odometer import end_of, walk
 from kernels.operators import Reducer, Run, State
+from kernels.operators.indices import NO_INDEX
 from kernels.reduce.plan import BUNDLES, Header
 from kernels.reduce.runs import BundleRun, ColumnRun, bundle_size, row_total
 from kernels.reduce.source import Cursor, Source
@@ -18,9 +20,11 @@ from kernels.reduce.totals import Outcome, Sink, Totals, state_bytes
 from kernels.vector import (
     Value,
     Var,
+    any_lane,
     each,
     either,
     first_lanes,
+    give,
     leaves,
     loop,
     minimum,
@@ -30,6 +34,7 @@ from kernels.vector import (
     spread,
     stack,
     vectors,
+    when,
     width,
 )
 
@@ -62,6 +67,7 @@ class _Job:
         self._sink = Sink(task, outcome)
         self.partials = Totals.at(partials, outcome.reducer, plan.pieces * plan.tiles * plan.tile)
         self.index = task.index
+        self._may_find_nothing = outcome.reducer.positional and outcome.reducer.skip_nan
 
     def tiles(self, group: Value) -> Iterator[_Tile]:
         plan, first = self.plan, group * self.plan.tiles_per_task
@@ -81,7 +87,14 @@ class _Job:
 
     def write(self, total: State, tile: _Tile, column: Value | int = 0, count: Value | None = None) -> None:
         stride = self.plan.output_stride
-        self._sink.write(total, self.plan.elements, self.ddof, tile.at + column * stride, count, stride)
+        results = self._sink.finish(total, self.plan.elements, self.ddof)
+        if self._may_find_nothing:
+            missing = results == NO_INDEX
+            with when(
+                any_lane(missing if count is None else missing & first_lanes(count, results.lanes)), likely=False
+            ):
+                give(1)
+        self._sink.store(results, width(total), tile.at + column * stride, count, stride)
 
 
 def along(task: Task, source: Source, outcome: Outcome) -> None:
@@ -172,8 +185,7 @@ def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: boo
         narrow = min(lanes, bundle_size())
         if cell == 1 and reducer.commutative:
             _unfold(reducer, totals, plan.folds, tile.width, narrow)
-        for column in loop(0, tile.width, narrow):
-            count = minimum(tile.width - column, narrow)
+        for column, count in vectors(tile.width, narrow):
             for alone in either(plan.pieces == 1):
                 if alone:
                     job.write((totals + column).load(narrow), tile, column, count)

@@ -8,6 +8,7 @@ from kernels.elements import INT32, Element
 from kernels.operators.base import ACCUMULATORS, Merge, Reducer, State, Step
 from kernels.reduce.source import Cursor
 from kernels.vector import (
+    CACHE_LINE,
     Operand,
     Value,
     Var,
@@ -21,6 +22,7 @@ from kernels.vector import (
     lanes_of,
     leaves,
     loop,
+    maximum,
     merge_all,
     merge_neighbours,
     minimum,
@@ -32,7 +34,7 @@ from kernels.vector import (
     width,
 )
 
-_PREFETCH_BYTES = 2048  # gains 10% from the third-level cache and from memory; 512 loses 40% from the second
+_ALIGNED_VECTORS = 64  # a shorter row gains less than one more fold costs
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,7 @@ class _Pass:
     ) -> State:
         """`state` after the vector at index `at` of a row. This is the loop's body and, with a `count`, its tail."""
         elements = (row + at).load(lanes, count)
-        (row + at).prefetch(lanes, _PREFETCH_BYTES)
+        (row + at).prefetch(lanes)
         offsets = offsets or self.offsets_from(at, lanes)
         before = self.fresh(lanes) if self.ordered else state
         after = self.step(before, elements, *given, *offsets)
@@ -152,12 +154,20 @@ def row_total(
     lanes = reducer.lanes(mixed=True)
     longest = lanes * accumulators * reducer.depth
 
+    # Loads that straddle cache lines run at half speed. Where grouping cannot change a result, a short first run
+    # brings the rest into line.
+    head = constant(0)
+    if reducer.exact and row.source.accesses[0].step == 1:
+        gap = (-row.lines[0].start.address & (CACHE_LINE - 1)) // row.source.accesses[0].element.size
+        head = select(length >= _ALIGNED_VECTORS * lanes, gap, 0)
+
     def run_from(start: Value) -> RowRun:
-        extent = minimum(length - start, longest)
+        extent = select(start < head, head, minimum(length - start, longest))
         return RowRun(row + start, extent, lanes, accumulators, origin=start * spacing + origin, spacing=spacing)
 
     def runs() -> Iterator[RowRun]:
-        return map(run_from, loop(0, length, longest))
+        first = select(head > 0, head - longest, 0)
+        return (run_from(maximum(start, 0)) for start in loop(first, length, longest))
 
     before = reducer.identity() if before is None else before
     return reducer.total_of(runs, lambda position: run_from((position - origin) // spacing), before)

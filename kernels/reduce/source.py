@@ -8,7 +8,8 @@ from typing import Any
 
 from kernels.elements import Element
 from kernels.jit.functions import UserFunction
-from kernels.vector import CACHE_LINE, Access, Line, Operand, Pointer, Value, convert, each, first_lanes, leaves, select
+from kernels.vector import Access, Line, Operand, Pointer, Value, convert, each, first_lanes, leaves, select
+from kernels.vector.memory import PREFETCH_BYTES
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,10 @@ class Cursor:
         lines = zip(self.lines, strides, strict=True)
         return Cursor(self.source, tuple(line.plus_bytes(stride * steps) for line, stride in lines))
 
-    def prefetch(self, lanes: int, distance: Operand) -> None:
-        """Ask for what a load of `lanes` would read, `distance` bytes further on."""
+    def prefetch(self, lanes: int, distance: Operand = PREFETCH_BYTES) -> None:
+        """Like `Line.prefetch`."""
         for line in self.lines:
-            step = line.access.step or 0
-            for offset in range(0, lanes * abs(step) * line.access.element.size, CACHE_LINE):
-                line.start.plus_bytes((distance + offset) * (1 if step > 0 else -1)).prefetch()
+            line.prefetch(lanes, distance)
 
     def load(self, lanes: int = 1, count: Value | None = None) -> Any:
         """`lanes` elements, or `count` of them followed by zero bits (by repeats, if the source `hides_filler`)."""

@@ -13,6 +13,7 @@ from kernels.vector.lanes import concatenate, first_lanes, pack, reverse, shuffl
 from kernels.vector.values import Operand, Value, as_value, constant, intrinsic, minimum, unify
 
 CACHE_LINE = 64
+PREFETCH_BYTES = 2048  # gains 10% from the third-level cache and from memory; 512 loses 40% from the second
 WIDEST_SHUFFLED_STEP = 8  # past this, picking lanes from whole vectors loses to loading them one by one
 
 
@@ -141,6 +142,12 @@ class Line:
         if self.access.swapped and element.size > 1:
             value = intrinsic("bswap", value.view(element.unsigned)).view(element)
         return minimum(value, 1) if element is BOOL else value
+
+    def prefetch(self, lanes: int, distance: Operand = PREFETCH_BYTES) -> None:
+        """Ask for what a load of `lanes` would read, `distance` bytes further on."""
+        step = self.access.step or 0
+        for offset in range(0, lanes * abs(step) * self.access.element.size, CACHE_LINE):
+            self.start.plus_bytes((distance + offset) * (1 if step > 0 else -1)).prefetch()
 
     def store(self, value: Value, count: Value | None = None) -> None:
         """Like `Pointer.store`. What lies between the elements is not written."""

@@ -131,7 +131,7 @@ class Survey:
 
     @property
     def _by_bits(self) -> bool:
-        return self.element.bits <= target().widest_ordered_bits
+        return self.element.bits <= min(32, target().widest_ordered_bits)
 
     def start(self) -> tuple[Value, ...]:
         """The state before any element."""
