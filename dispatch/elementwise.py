@@ -14,10 +14,10 @@ from dispatch.arrays import Array, as_array, as_writable, checked_out, one_axis,
 from dispatch.operators import Compiled, OperatorLike, resolve
 from dispatch.results import deliver, destination
 from dispatch.selection import Settings, current, shortcuts
-from dispatch.threads import job, pacing
+from dispatch.threads import BATCH_BYTES, job
 from kernels.elements import BOOL, FLOAT32, Element, element_of
 from kernels.elementwise import NAMES, TASK_BYTES, Operands, elementwise, in_place, plan_elementwise
-from kernels.jit.entry import pair_caller
+from kernels.jit.entry import Pacing, pair_caller
 from kernels.jit.routine import Routine
 from kernels.vector import Access
 
@@ -99,7 +99,7 @@ def _pair_call(settings: Settings, op: str, dst: np.dtype[Any], src: np.dtype[An
     if not (dst.isnative and src.isnative):
         return None
     routine = Routine(in_place, settings.target, (op, ours, theirs))
-    paced = pacing(TASK_BYTES // ours.size, ours.computed.size + theirs.computed.size, settings.threads)
+    paced = Pacing(TASK_BYTES // ours.size, ours.computed.size + theirs.computed.size, BATCH_BYTES, settings.threads)
     call = pair_caller(routine.address(), ours.size, theirs.size, paced)
     settings.pair_calls.setdefault(op, {}).setdefault(dst, {})[src] = call
     return call

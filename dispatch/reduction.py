@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from dispatch.operators import Compiled, Operator, OperatorLike, resolve
 from dispatch.reduction_plans import prepare
 from dispatch.results import deliver
 from dispatch.selection import Settings, current, shortcuts
-from dispatch.threads import pacing
+from dispatch.threads import BATCH_BYTES
 from kernels import registry
 from kernels.elements import element_of
 from kernels.jit.functions import UserFunction
@@ -75,7 +75,9 @@ def _whole_array_call(settings: Settings, op: str, dtype: np.dtype[Any], skipna:
     reducer = reducer_for(op, element_of(dtype), skip_nan=skipna)
     call = otherwise
     if dtype.isnative and op not in _ENDS and not (reducer.positional and reducer.skip_nan):
-        call = registry.whole_array_call(reducer, settings.target, otherwise, partial(pacing, threads=settings.threads))
+        call = registry.whole_array_call(
+            reducer, settings.target, otherwise, threads=settings.threads, most_work_bytes=BATCH_BYTES
+        )
     if not skipna:
         settings.whole_array_calls.setdefault(op, {})[dtype] = call
     return call

@@ -4,12 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from kernels.jit.entry import KEEP_GIL, RELEASE_GIL_BYTES, Pacing
+from kernels.jit.entry import KEEP_GIL, RELEASE_GIL_BYTES, SHARE_BYTES
 from kernels.jit.routine import Routine
 
-# Work is counted in bytes streamed; a kernel that computes much for each byte counts each several times.
-SHARE_BYTES = 256 << 10  # sharing costs 1.5 us, so two threads break even here
-BATCH_BYTES = 256 << 20  # Python looks for Ctrl-C after this much
+BATCH_BYTES = 256 << 20  # Python looks for Ctrl-C after this much work
 
 
 class Job(NamedTuple):
@@ -22,7 +20,7 @@ class Job(NamedTuple):
 def job(routine: Routine, tasks: int, work_bytes: int, threads: int) -> Job:
     """Prepare `tasks` tasks of about equal size. For results to repeat, cut them without regard to `threads`."""
     workers = max(1, min(threads, tasks)) if work_bytes >= SHARE_BYTES else 1
-    launch = routine.launcher()
+    launch = routine.launcher(min(work_bytes, BATCH_BYTES))
     if work_bytes <= BATCH_BYTES:
         return Job(partial(launch, workers if work_bytes >= RELEASE_GIL_BYTES else KEEP_GIL, 0, tasks), workers)
     batch = max(1, tasks * BATCH_BYTES // work_bytes // workers) * workers
@@ -34,8 +32,3 @@ def job(routine: Routine, tasks: int, work_bytes: int, threads: int) -> Job:
         return status
 
     return Job(run_in_batches, workers)
-
-
-def pacing(piece: int, work_bytes: int, threads: int) -> Pacing:
-    """The same rules as `job`'s, for a built-in that applies them itself to elements of `work_bytes` each."""
-    return Pacing(piece, *(limit // work_bytes for limit in (RELEASE_GIL_BYTES, SHARE_BYTES, BATCH_BYTES)), threads)

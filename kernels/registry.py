@@ -16,7 +16,6 @@ from kernels.targets import TARGETS, Target
 from kernels.vector import leaves
 
 _ENTRIES = {f"{op}_{element}": (op, element) for op in OPERATORS for element in ELEMENTS.values()}
-_UNLIMITED = 1 << 62
 
 
 class Kernel(partial):  # type: ignore[type-arg]  # a partial, because it forwards a call without running Python code
@@ -52,30 +51,24 @@ def names(target: str = "generic") -> list[str]:
     return [name for name in _ENTRIES if _provider(name, layer) is layer]
 
 
-def _on_one_thread(piece: int, work: int) -> entry.Pacing:
-    return entry.Pacing(piece, entry.RELEASE_GIL_BYTES // work, _UNLIMITED, _UNLIMITED, 1)
-
-
 def whole_array_call(
     reducer: Reducer,
     target: Target,
     otherwise: Callable[[Any], Any],
-    pacing: Callable[[int, int], entry.Pacing] = _on_one_thread,
     *,
+    threads: int = 1,
+    most_work_bytes: int = 1 << 62,
     any_shape: bool = True,
     accumulators: int = ACCUMULATORS,
 ) -> Callable[[Any], Any]:
-    """A built-in function that reduces a contiguous array, and hands any other to `otherwise`.
-
-    `pacing` is given a piece's length, and the bytes of work in one element.
-    """
+    """A built-in function that reduces a contiguous array, and hands any other to `otherwise`."""
     element = reducer.element
     return entry.whole_array_caller(
         whole_routine(reducer, target, accumulators).address(),
         element.dtype,
         tuple(result.dtype for result in leaves(reducer.result)),
         otherwise,
-        pacing(piece_length(0, element.size), element.size * reducer.cost),
+        entry.Pacing(piece_length(0, element.size), element.size * reducer.cost, most_work_bytes, threads),
         most_dimensions=64 if any_shape else 1,
         any_order=not reducer.positional,
         shortest=1 if any_shape or reducer.needs_elements else 0,

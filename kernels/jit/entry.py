@@ -27,6 +27,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 STATE_BYTES = 64  # room for the partial result of one piece, for any built-in operator
 USER_FUNCTION_RAISED = -1  # a status, which no other can hide when they are or-ed
 KEEP_GIL = 0  # as a thread count: run on the calling thread, so briefly that releasing the GIL would cost more
+# Work is counted in bytes streamed; a kernel that computes much for each byte counts each several times.
+SHARE_BYTES = 256 << 10  # sharing with a worker that is awake costs 0.4 us, and gains from here
 RELEASE_GIL_BYTES = 64 << 10  # releasing costs 40 ns, and a wait of milliseconds if another thread takes the GIL
 _FEW_ARGUMENTS = 64
 _EQUAL = 2  # Py_EQ
@@ -38,20 +40,24 @@ if sys.platform != "win32":  # a child has none of the workers
 
 
 class Pacing(NamedTuple):
-    """How to run a kernel over contiguous arrays, by their number of elements."""
+    """How to run a kernel over contiguous arrays."""
 
-    piece: Any  # of one task
-    release_from: Any  # the GIL is released from this many
-    share_from: Any  # and `threads` are used from this many
-    longest: Any
+    piece: Any  # elements in a task
+    work: Any  # bytes of it in an element
+    most_work: Any  # in a call
     threads: Any
 
+    def threads_for(self, length: Value) -> Value:
+        """The thread count for `length` elements."""
+        work = length * self.work
+        return select(work < RELEASE_GIL_BYTES, KEEP_GIL, select(work < SHARE_BYTES, 1, self.threads))
 
-def _run(name: str, job: list[Value], threads: Value) -> Value:
+
+def _run(name: str, job: list[Value], threads: Value, work: Value) -> Value:
     status = Var(0)
     for brief in either(threads == KEEP_GIL):
         thread_state = None if brief else call("PyEval_SaveThread")
-        status.value = call(f"{name}_share", *job, threads)
+        status.value = call(f"{name}_share", *job, threads, work)
         if thread_state is not None:
             call("PyEval_RestoreThread", thread_state)
     return status.value
@@ -71,7 +77,7 @@ def _new_reference(instance: Value) -> Value:
 
 def _emit_launch(name: str) -> None:
     with function(f"{name}_launch", 3) as (bound, objects, count):
-        routine, pool_address, array_type, int_type, float_type, error, message = bound_words(bound, 7)
+        routine, pool_address, array_type, int_type, float_type, error, message, work = bound_words(bound, 8)
         room = Var(stack(INT64, _FEW_ARGUMENTS).address)
         with when(count > _FEW_ARGUMENTS, likely=False):
             room.value = call("PyMem_RawMalloc", count * INT64.size)
@@ -96,7 +102,7 @@ def _emit_launch(name: str) -> None:
                     words[index] = call(reader[0], argument, returns=reader[1]).view(INT64)
                 with when(words[index] == -1), when(call("PyErr_Occurred") != 0):
                     leave(0)
-        status = _run(name, [pool_address, routine, (words + 3).address, words[1], words[2]], words[0])
+        status = _run(name, [pool_address, routine, (words + 3).address, words[1], words[2]], words[0], work)
         with when(status == USER_FUNCTION_RAISED, likely=False):
             call("PyErr_SetObject", error, message)
             leave(0)
@@ -112,7 +118,7 @@ def _is_a(kind: Value, array_type: Value, int_type: Value) -> Value:
 
 def _emit_whole(name: str) -> None:
     with function(f"{name}_whole", 2) as (bound, instance):
-        routine, pool_address, array_type, array_scalar, otherwise, *rest = bound_words(bound, 16)
+        routine, pool_address, array_type, array_scalar, otherwise, *rest = bound_words(bound, 15)
         dtype, result_dtype, is_pair, most_dimensions, orders, shortest = rest[:6]
         pacing = Pacing(*rest[6:])
 
@@ -127,19 +133,21 @@ def _emit_whole(name: str) -> None:
             decline_if(same != 1)
         length = array.size()
         decline_if((array.flags & orders == 0) | (array.rank > most_dimensions))
-        decline_if((length < shortest) | (length > pacing.longest))
+        decline_if((length < shortest) | (length * pacing.work > pacing.most_work))
 
         results = stack(INT64, 2)
         words = _words(array.data, length, pacing.piece, results.address, constant(0))
-        for brief in either(length < pacing.release_from):
+        threads = pacing.threads_for(length)
+        for brief in either(threads == KEEP_GIL):
             if brief:
                 call(routine, words.address, 0, 0)
                 continue
             pieces = ceil_divide(length, pacing.piece)
-            with when((length >= pacing.share_from) & (pacing.threads > 1)):
+            with when(threads > 1):
                 words[4] = call("PyMem_RawMalloc", pieces * STATE_BYTES)
             shared = words[4] != 0
-            _run(name, [pool_address, routine, words.address, constant(0), select(shared, pieces, 1)], pacing.threads)
+            job = [pool_address, routine, words.address, constant(0), select(shared, pieces, 1)]
+            _run(name, job, threads, length * pacing.work)
             with when(shared):
                 call(routine, words.address, pieces, 0)
                 call("PyMem_RawFree", words[4])
@@ -156,7 +164,7 @@ def _emit_whole(name: str) -> None:
 
 def _emit_pair(name: str) -> None:
     with function(f"{name}_pair", 3) as (bound, objects, _):
-        routine, pool_address, declined, dst_size, src_size, *rest = bound_words(bound, 10)
+        routine, pool_address, declined, dst_size, src_size, *rest = bound_words(bound, 9)
         pacing, instances = Pacing(*rest), Pointer.at(objects, INT64)
         dst, src = ArrayObject(instances[0]), ArrayObject(instances[1])
 
@@ -170,11 +178,10 @@ def _emit_pair(name: str) -> None:
             decline_if(dst.shape[axis] != src.shape[axis])
         length = dst.size()
         overlap = (dst.data < src.data + length * src_size) & (src.data < dst.data + length * dst_size)
-        decline_if(overlap | (length > pacing.longest))
-        brief = length < pacing.release_from
+        decline_if(overlap | (length * pacing.work > pacing.most_work))
         words = _words(dst.data, src.data, length, pacing.piece)
         job = [pool_address, routine, words.address, constant(0), ceil_divide(length, pacing.piece)]
-        _run(name, job, select(brief, KEEP_GIL, select(length < pacing.share_from, 1, pacing.threads)))
+        _run(name, job, pacing.threads_for(length), length * pacing.work)
         give(_new_reference(instances[0]))
 
 
@@ -213,14 +220,14 @@ def _method(entry: str, convention: int, name: str = "", doc: str = "") -> int:
     return cpython.method(backend.address(library, f"{symbol}_{entry}"), convention, name or entry, doc)
 
 
-def launcher(routine: int) -> Callable[..., int]:
+def launcher(routine: int, work: int) -> Callable[..., int]:
     """`launch(threads, first, stop, *arguments)`: run the routine's tasks in `range(first, stop)`, unchecked.
 
-    An array is passed as its address, a float as its bits and an int as itself.
+    An array is passed as its address, a float as its bits and an int as itself. `work` is that of one launch.
     """
     complaint = "the function that was passed in raised an exception on these values; call it directly to see which"
     described = _method("launch", cpython.POSITIONAL)
-    return cpython.builtin(described, routine, _POOL, np.ndarray, int, float, ValueError, complaint)
+    return cpython.builtin(described, routine, _POOL, np.ndarray, int, float, ValueError, complaint, work)
 
 
 def whole_array_caller(

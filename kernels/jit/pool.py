@@ -5,19 +5,36 @@ tasks, which keeps repeated calls in the same core's cache, and then takes from 
 not arrived by the time the tasks run out is not waited for.
 """
 
-from kernels.elements import INT32, INT64
-from kernels.vector import Pointer, Value, Var, atomics, constant, give, loop, minimum, repeat, when
+from kernels.elements import FLOAT64, INT32, INT64
+from kernels.vector import (
+    Pointer,
+    Value,
+    Var,
+    atomics,
+    constant,
+    convert,
+    either,
+    give,
+    intrinsic,
+    loop,
+    maximum,
+    minimum,
+    repeat,
+    when,
+)
 from kernels.vector.flow import address_of, call, function
 
 MOST_THREADS = 256
 # Polls before a thread sleeps: about 0.1 ms, which bridges back-to-back calls and leaves an idle process idle.
 _POLLS = 4096
+_WAKING_BYTES = 2 << 20
+_BYTES_A_THREAD_COSTS = 64 << 10
 
 # The pool is an array of blocks, two cache lines each: its own state, then one seat a thread. Seat 0 is the caller's.
 # All that a worker needs is in one line of its seat, as each line that changes hands costs 0.1 us.
 _BLOCK_WORDS = 16
 POOL_BYTES = 8 * _BLOCK_WORDS * (1 + MOST_THREADS)
-_STARTED, _FINISHED_LOCK, _TAKEN, _STATUS = range(4)
+_STARTED, _FINISHED_LOCK, _TAKEN, _STATUS, _DONE_ALONE = range(5)
 _STATE, _ROUTINE, _ARGUMENTS, _THREADS, _NEXT, _STOP, _WAKE_LOCK, _NUMBER = range(8)
 _IDLE, _ASLEEP, _POSTED, _RUNNING, _AWAITED = range(5)
 
@@ -88,6 +105,16 @@ def _hire(pool: Pointer, wanted: Value, serve: str) -> Value:
     return minimum(wanted, pool[_STARTED] + 1)
 
 
+def _worth_waking(pool: Pointer, work: Value) -> Value:
+    """Waking a worker costs the caller about 8 us, so small jobs do it only once they have added up."""
+    worth = Var(work >= _WAKING_BYTES)
+    with when(~worth.value):
+        awake = atomics.read(_seat(pool, 1) + _STATE) != _ASLEEP
+        for ready in either(awake):
+            worth.value = awake if ready else atomics.update("add", pool + _DONE_ALONE, work) >= 4 * _WAKING_BYTES
+    return worth.value
+
+
 def _dismiss(pool: Pointer, state: Pointer) -> None:
     with when(~atomics.replace(state, _POSTED, _IDLE)):
         _poll_while(state, _RUNNING)
@@ -96,14 +123,24 @@ def _dismiss(pool: Pointer, state: Pointer) -> None:
 
 
 def emit_share(name: str) -> None:
-    """Emit `name(pool, routine, arguments, first, stop, threads)`: run the tasks and give their statuses or-ed."""
+    """Emit `name(pool, routine, arguments, first, stop, threads, bytes of work)`, which runs the tasks.
+
+    It gives their statuses or-ed.
+    """
     with function(f"{name}_serve", 1, exported=False) as (seat_address,):
         _serve(Pointer.at(seat_address, INT64))
-    with function(name, 6, exported=False) as (pool_address, routine, arguments, first, stop, wanted):
+    with function(name, 7, exported=False) as (pool_address, routine, arguments, first, stop, wanted, work):
         pool, tasks = Pointer.at(pool_address, INT64), stop - first
-        with when((wanted > 1) & (tasks > 1)), when(atomics.replace(pool + _TAKEN, 0, 1)):
-            threads = _hire(pool, minimum(minimum(wanted, tasks), MOST_THREADS), f"{name}_serve")
-            pool[_STATUS] = 0
+        with (
+            when((wanted > 1) & (tasks > 1)),
+            when(_worth_waking(pool, work)),
+            when(atomics.replace(pool + _TAKEN, 0, 1)),
+        ):
+            # Each thread adds a fixed cost and divides the work, so the best number grows as the work's square root.
+            useful = convert(intrinsic("sqrt", convert(work // _BYTES_A_THREAD_COSTS, FLOAT64)), INT64)
+            threads = minimum(minimum(wanted, tasks), minimum(maximum(useful, 2), MOST_THREADS))
+            threads = _hire(pool, threads, f"{name}_serve")
+            pool[_STATUS], pool[_DONE_ALONE] = 0, 0
             for number in loop(0, threads):
                 seat = _seat(pool, number)
                 seat[_ROUTINE], seat[_ARGUMENTS], seat[_THREADS] = routine, arguments, threads

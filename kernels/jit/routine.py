@@ -66,9 +66,9 @@ class Routine:
         """Where the code is in this process."""
         return backend.address(*self.load())
 
-    def launcher(self) -> Callable[..., int]:
+    def launcher(self, work_bytes: int = 1 << 40) -> Callable[..., int]:
         """`launch(threads, first_task, stop_task, *arguments) -> status`. Nothing is checked."""
-        return entry.launcher(self.address())
+        return entry.launcher(self.address(), work_bytes)
 
     def assembly(self) -> str:
         """The assembly, even for a target that this CPU cannot run."""

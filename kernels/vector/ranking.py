@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import reduce
-from operator import and_, or_
+from operator import add, and_, or_
 
 from kernels.elements import BFLOAT16, FLOAT16, Element
 from kernels.vector.context import builder, call_symbol, overload_suffix, target
 from kernels.vector.convert import as_llvm_half
-from kernels.vector.values import Value, constant, is_nan, maximum, minimum, select, unify
+from kernels.vector.values import Value, constant, is_nan, maximum, minimum, multiply_add, select, unify
 
 
 def flip_negatives(bits: Value) -> Value:
@@ -118,8 +118,8 @@ def equals(elements: Value, wanted: Value) -> Value:
 class Survey:
     """A cheaper pass than keys over many floats, which finds the least, the greatest and any NaN.
 
-    As signed and unsigned integers, a float's bits have their extremes where the floats do. Where integers of this width
-    compare slowly, plain float comparisons are used instead, with the signs and NaNs that they miss gathered beside them.
+    As signed and unsigned integers, a float's bits have their extremes where the floats do. Where integers of that
+    width compare slowly, plain float comparisons are used, and the signs and NaNs that they miss are gathered apart.
     """
 
     element: Element
@@ -138,19 +138,26 @@ class Survey:
         element, none, every = self.element, constant(0, self.element.unsigned), constant(-1, self.element.unsigned)
         if self._by_bits:
             return constant(element.signed.lowest, element.signed), none, every
-        return constant(element.lowest, element), constant(element.highest, element), every, none, none
+        return (
+            constant(element.lowest, element),
+            constant(element.highest, element),
+            every,
+            none,
+            constant(element.highest, element),
+        )
 
     def step(self, state: tuple[Value, ...], elements: Value) -> tuple[Value, ...]:
         """The state after more elements."""
         bits = elements.view(self.element.unsigned)
         if self._by_bits:
             return self.merge(state, (bits.view(self.element.signed), bits, bits))
-        return self.merge(state, (elements, elements, bits, bits, select(is_nan(elements), constant(-1, bits.type), 0)))
+        # Infinity plus a square stays infinite, unless that is NaN.
+        return *self.merge(state[:4], (elements, elements, bits, bits)), multiply_add(elements, elements, state[4])
 
     def merge(self, left: tuple[Value, ...], right: tuple[Value, ...]) -> tuple[Value, ...]:
         """Two states as one."""
-        merges = (maximum, maximum, minimum) if self._by_bits else (maximum, minimum, and_, or_, or_)
-        return tuple(merge(*pair) for merge, *pair in zip(merges, left, right, strict=True))
+        merges = (maximum, maximum, minimum) if self._by_bits else (maximum, minimum, and_, or_, add)
+        return tuple(merge(*pair) for merge, *pair in zip(merges, left, right, strict=False))
 
     def key(self, state: tuple[Value, ...], ranking: Ranking) -> Value:
         """The best key among the elements, of which there must have been one."""
@@ -158,5 +165,5 @@ class Survey:
         if self._by_bits:
             return reduce(ranking.best, (ranking.encode(bits.view(element)) for bits in state))
         value, signs = (state[0], state[2]) if ranking.greatest else (state[1], state[3])
-        bits = abs(value).view(signs.type) | (signs & ~element.magnitude_mask) | state[4]
-        return ranking.encode(bits.view(element))
+        bits = abs(value).view(signs.type) | (signs & ~element.magnitude_mask)
+        return ranking.encode(select(is_nan(state[4]), state[4], bits.view(element)))
