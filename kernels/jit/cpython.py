@@ -24,7 +24,8 @@ def _api(name: str, returns: Any, *parameters: Any) -> Any:
 allocate_for_good = _api("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
 _new_builtin = _api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
 _capsule_pointer = _api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-ARRAY_SCALAR = ctypes.cast(_capsule_pointer(_ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))[60]  # PyArray_Scalar
+NUMPY_FUNCTIONS = ctypes.cast(_capsule_pointer(_ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))
+ARRAY_SCALAR = NUMPY_FUNCTIONS[60]  # PyArray_Scalar
 
 
 def type_of(instance: Value) -> Value:
