@@ -1,6 +1,5 @@
 """Reductions, windows, scans and sorts for NumPy arrays, on the best vector code for this CPU."""
 
-# ruff: noqa: E402
 
 from pathlib import Path
 
@@ -14,6 +13,7 @@ if _OUR_KERNELS not in kernels.__path__:
 from dispatch.blocks import block_reduce
 from dispatch.elementwise import adjacent_difference, combine
 from dispatch.operators import Operator
+from dispatch.order import argsort, merge, sort
 from dispatch.reduction import kernel, reduce
 from dispatch.rolling import rolling
 from dispatch.selection import target, targets, use
@@ -22,12 +22,15 @@ from dispatch.windows import reduce_window
 __all__ = [
     "Operator",
     "adjacent_difference",
+    "argsort",
     "block_reduce",
     "combine",
     "kernel",
+    "merge",
     "reduce",
     "reduce_window",
     "rolling",
+    "sort",
     "target",
     "targets",
     "use",
