@@ -1,5 +1,6 @@
 """A typed layer over LLVM's IR builder, and the only code that knows one instruction set from another."""
 
+from kernels.vector.bits import set_bits
 from kernels.vector.context import lanes_of
 from kernels.vector.convert import convert
 from kernels.vector.flow import Var, either, give, loop, repeat, vectors, when
@@ -45,6 +46,7 @@ __all__ = [
     "ceil_divide", "concatenate", "constant", "convert", "each", "either", "first_lanes", "first_set",
     "flip_negatives", "fold_each",
     "fold_lanes", "give", "intrinsic", "iota", "is_nan", "lanes_of", "leaves", "loop", "mask_bits", "maximum",
-    "merge_all", "merge_neighbours", "minimum", "multiply_add", "pack", "repeat", "reverse", "select", "shuffle",
+    "merge_all", "merge_neighbours", "minimum", "multiply_add", "pack", "repeat", "reverse", "select",
+    "set_bits", "shuffle",
     "slide", "split", "spread", "stack", "vectors", "when", "width",
 ]  # fmt: skip
