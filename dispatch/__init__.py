@@ -12,10 +12,13 @@ if _OUR_KERNELS not in kernels.__path__:
 
 from dispatch.blocks import block_reduce
 from dispatch.elementwise import adjacent_difference, combine
+from dispatch.keys import reduce_by_key, run_length, scan_by_key
 from dispatch.operators import Operator
 from dispatch.order import argsort, merge, sort
 from dispatch.reduction import kernel, reduce
 from dispatch.rolling import rolling
+from dispatch.scans import scan, segment_scan
+from dispatch.segments import segment_reduce
 from dispatch.selection import target, targets, use
 from dispatch.windows import reduce_window
 
@@ -28,8 +31,14 @@ __all__ = [
     "kernel",
     "merge",
     "reduce",
+    "reduce_by_key",
     "reduce_window",
     "rolling",
+    "run_length",
+    "scan",
+    "scan_by_key",
+    "segment_reduce",
+    "segment_scan",
     "sort",
     "target",
     "targets",

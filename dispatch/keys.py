@@ -1,0 +1,137 @@
+"""`run_length`, `reduce_by_key` and `scan_by_key`."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from dispatch.arrays import Array, as_array
+from dispatch.offsets import Segments
+from dispatch.operators import OperatorLike
+from dispatch.scans import run_scan
+from dispatch.segments import reduce_segments
+from dispatch.selection import Settings, current
+from dispatch.threads import job
+from kernels.elements import INT64, element_of
+from kernels.jit.functions import UserFunction
+from kernels.jit.routine import Routine
+from kernels.reduce.plan import groups_of
+from kernels.segments.keys import KEYS_IN_A_TASK, WORD_BITS, list_runs, mark_runs
+from kernels.vector import Access
+
+Equality = Callable[[Any, Any], Any]
+
+
+def run_length(keys: Any, *, equal: Equality | None = None) -> tuple[Array, Array]:
+    """The first key and the length of each run: a stretch of adjacent keys for which `equal(previous, current)` holds.
+
+    `equal` defaults to `==`. This does not sort or group, so a key that comes back starts a new run.
+
+    >>> import dispatch
+    >>> dispatch.run_length([7, 7, 2, 7])
+    (array([7, 2, 7]), array([2, 1, 1]))
+    """
+    return _runs(_checked_keys(keys), equal, as_counts=True)
+
+
+def reduce_by_key(
+    x: Any,
+    op: OperatorLike,
+    keys: Any,
+    *,
+    axis: int = 0,
+    equal: Equality | None = None,
+    skipna: bool = False,
+    ddof: float = 0,
+    dtype: Any = None,
+) -> tuple[Array, Any]:
+    """The first key of each run of `keys`, and the `reduce` of `x` over each run, along `axis`.
+
+    Runs are those of `run_length`: this does not sort or group, so a key that comes back starts a new run.
+
+    >>> import dispatch
+    >>> dispatch.reduce_by_key([1, 2, 3, 4], "sum", [7, 7, 2, 7])
+    (array([7, 2, 7]), array([3, 3, 4]))
+    """
+    runs = _Runs(keys, equal)
+    results = reduce_segments(x, op, axis, runs.cut, bool(skipna), None, ddof, dtype, None)
+    return runs.first_keys, results
+
+
+def scan_by_key(
+    x: Any,
+    op: OperatorLike,
+    keys: Any,
+    *,
+    axis: int = 0,
+    equal: Equality | None = None,
+    exclusive: bool = False,
+    skipna: bool = False,
+    initial: Any = None,
+    dtype: Any = None,
+) -> Any:
+    """A `scan` along `axis` that starts afresh at each run of `keys`.
+
+    Runs are those of `run_length`: this does not sort or group, so a key that comes back starts a new run.
+
+    >>> import dispatch
+    >>> dispatch.scan_by_key([1, 2, 3, 4], "sum", [7, 7, 2, 7])
+    array([1, 3, 3, 4])
+    """
+    return run_scan(x, op, axis, _Runs(keys, equal).cut, bool(exclusive), False, bool(skipna), initial, dtype, None)
+
+
+class _Runs:
+    """Keys as segments, which are found once the other arguments have been checked."""
+
+    first_keys: Array
+
+    def __init__(self, keys: Any, equal: Equality | None) -> None:
+        self._keys, self._equal = _checked_keys(keys), equal
+
+    def cut(self, length: int) -> Segments:
+        if len(self._keys) != length:
+            raise ValueError(f"keys has {len(self._keys)} elements, and the axis of x has {length}")
+        self.first_keys, offsets = _runs(self._keys, self._equal, as_counts=False)
+        return Segments.between(offsets, length, some_empty=False)
+
+
+def _checked_keys(keys: Any) -> Array:
+    array = as_array(keys, "keys")
+    if array.ndim != 1:
+        raise ValueError(f"keys has shape {array.shape}, and must be 1-d")
+    return array
+
+
+@lru_cache(maxsize=1024)
+def _passes(
+    settings: Settings, dtype: np.dtype[Any], stride: int, length: int, equal: UserFunction | None, as_counts: bool
+) -> tuple[Callable[..., int], Callable[..., int]]:
+    times = dtype.kind in "mM"
+    element = INT64 if times else element_of(dtype, "keys")
+    if equal and isinstance(returned := equal.returns(element, element), tuple):
+        raise TypeError(f"equal={equal.name} must return a truth value, not {returned}")
+    access, tasks = Access.of(element, stride, swapped=not dtype.isnative), groups_of(length, KEYS_IN_A_TASK)
+    mark = Routine(mark_runs, settings.target, (access, equal, times))
+    gather = Routine(list_runs, settings.target, (access, as_counts))
+    work = length * max(4, element.size)
+    return job(mark, tasks, work, settings.threads).run, job(gather, tasks, work, settings.threads).run
+
+
+def _runs(keys: Array, equal: Equality | None, *, as_counts: bool) -> tuple[Array, Array]:
+    """Each run's first key, and the runs' lengths or else their offsets."""
+    if equal is not None and not callable(equal):
+        raise TypeError(f"equal={equal!r} is not a function")
+    length, stride, function = len(keys), keys.strides[0], None if equal is None else UserFunction.of(equal)
+    mark, gather = _passes(current(), keys.dtype, stride, length, function, as_counts)
+    bits, totals = np.zeros(length // WORD_BITS + 1, np.uint64), np.zeros(length // KEYS_IN_A_TASK + 1, np.int64)
+    mark(keys, stride, length, bits, totals)
+    if len(totals) > 1:
+        totals = totals.cumsum()
+    runs = totals.item(-1)
+    first_keys, sizes = np.empty(runs, keys.dtype.newbyteorder("=")), np.empty(runs + (not as_counts), np.int64)
+    if not as_counts:
+        sizes[0] = 0
+    gather(keys, stride, length, bits, totals, first_keys, sizes if as_counts else sizes[1:])
+    return first_keys, sizes

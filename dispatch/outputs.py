@@ -1,0 +1,52 @@
+"""The results of a scan or of segments: dense arrays with their axes in the order of the input's memory."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dispatch.arrays import Array
+from dispatch.operands import checked_outs
+from dispatch.results import deliver, destination
+from kernels.odometer import memory_order
+from kernels.segments.tracks import dense_steps
+from kernels.vector import leaves
+
+
+class Outputs:
+    """Arrays of `shape` for `results`, an Element or a tuple of them, laid out like an input with these `strides`."""
+
+    def __init__(self, shape: tuple[int, ...], strides: tuple[int, ...], results: Any) -> None:
+        self.shape, self._order = shape, memory_order(list(strides))
+        self._results, self._several = leaves(results), isinstance(results, tuple)
+        steps, in_c_order = dense_steps(list(shape), list(strides)), self._order == sorted(self._order)
+        self.makers = [
+            partial(np.empty, shape, result.dtype)
+            if in_c_order or 0 in shape
+            else partial(np.ndarray, shape, result.dtype, None, 0, [step * result.size for step in steps])
+            for result in self._results
+        ]
+
+    def open(self, out: Any, inputs: Sequence[Array]) -> list[Array]:
+        """The arrays for a kernel to fill: views of `out`, once it is checked, unless they need a copy."""
+        if out is None:
+            return [make() for make in self.makers]
+        filled = []
+        for array, result in zip(self._checked(out), self._results, strict=True):
+            view = array.transpose(self._order)
+            chosen = destination(view, view.shape, result.dtype, inputs)
+            filled.append(array if chosen is view else chosen.transpose(np.argsort(self._order)))
+        return filled
+
+    def close(self, filled: list[Array], out: Any) -> Any:
+        """The call's result."""
+        if out is None:
+            return tuple(filled) if self._several else filled[0]
+        for array, own in zip(self._checked(out), filled, strict=True):
+            if not np.may_share_memory(array, own):
+                deliver(own, array)
+        return out
+
+    def _checked(self, out: Any) -> list[Any]:
+        return checked_outs(out, self.shape, self._results, several=self._several)

@@ -1,0 +1,196 @@
+"""`scan` and `segment_scan`."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dispatch.arrays import Array, one_axis
+from dispatch.offsets import Segments, access_of, checked_segments
+from dispatch.operands import arrays_of, check_initial, scalars_of, typed
+from dispatch.operators import Compiled, Operator, OperatorLike, resolve
+from dispatch.outputs import Outputs
+from dispatch.selection import Settings, current
+from dispatch.threads import job
+from kernels.elements import Element, element_of
+from kernels.operators import Reducer
+from kernels.reduce.source import Source
+from kernels.reduce.totals import Outcome
+from kernels.scan.assignment import Scan
+from kernels.scan.choice import scan_routine, traits_of
+from kernels.scan.plan import plan_scan
+from kernels.vector import Access, each, leaves
+
+SCANS = ("sum", "prod", "min", "max", "last")
+
+
+def scan(
+    x: Any,
+    op: OperatorLike,
+    axis: int | None = None,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+    skipna: bool = False,
+    initial: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """The running `op` along `axis`: each result is the `reduce` of the elements up to it.
+
+    `op` is "sum", "prod", "min", "max", "last", a matching ufunc, or an `Operator`. Only a 1-d `x` may leave `axis`
+    out. `exclusive` leaves each element out of its own result, so the first is `initial` or the identity. `reverse`
+    starts at the far end, as if `x` and the result were flipped. With `skipna`, "last" is a forward fill.
+
+    >>> import numpy as np, dispatch
+    >>> dispatch.scan([3, 1, 4, 1], "sum", exclusive=True)
+    array([0, 3, 4, 8])
+    >>> dispatch.scan([np.nan, 2, np.nan, 5], "last", skipna=True)
+    array([nan,  2.,  2.,  5.])
+    """
+    plain = type(x) is np.ndarray and type(op) is str and initial is None and dtype is None and out is None
+    if plain and (axis is None or type(axis) is int) and type(exclusive) is type(reverse) is type(skipna) is bool:
+        return _plain_call(current(), op, x.dtype, x.shape, x.strides, axis, exclusive, reverse, skipna)(x)
+    return run_scan(x, op, axis, None, bool(exclusive), bool(reverse), bool(skipna), initial, dtype, out)
+
+
+def segment_scan(
+    x: Any,
+    op: OperatorLike,
+    offsets: Any,
+    *,
+    axis: int = 0,
+    exclusive: bool = False,
+    skipna: bool = False,
+    initial: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """A `scan` that starts afresh at each of `offsets`, which run from 0 to the length of `axis`, as in CSR.
+
+    >>> import dispatch
+    >>> dispatch.segment_scan([1, 2, 3, 4, 5], "sum", [0, 3, 5])
+    array([1, 3, 6, 4, 9])
+    """
+    cut = partial(checked_segments, current(), offsets, None)
+    return run_scan(x, op, axis, cut, bool(exclusive), False, bool(skipna), initial, dtype, out)
+
+
+class _Prepared(NamedTuple):
+    reducer: Reducer
+    outputs: Outputs
+    run: Callable[..., int] | None  # as `kernels.scan.assignment` says, without the table; None if x is empty
+    relay_bytes: int
+
+
+@lru_cache(maxsize=1024)
+def _prepare(
+    settings: Settings,
+    op: str | Compiled,
+    stored: Any,
+    shape: tuple[int, ...],
+    strides: tuple[tuple[int, ...], ...],
+    axis: int,
+    exclusive: bool,
+    reverse: bool,
+    skipna: bool,
+    dtype: Element | None,
+    seeded: bool,
+    offsets: Access | None,
+) -> _Prepared:
+    elements = each(element_of, stored)
+    reducer, results, widened = typed(op, elements, None, skipna, dtype)
+    if exclusive and op == "last" and not elements.is_float:
+        raise ValueError(f"exclusive=True needs a first result, and op='last' has none for {elements}")
+    outputs = Outputs(shape, strides[0], results)
+    if not (size := math.prod(shape)):
+        return _Prepared(reducer, outputs, None, 0)
+
+    item_bytes = sum(element.size for element in leaves((elements, results)))
+    traits, alone = traits_of(reducer, item_bytes, settings.target), settings.threads == 1
+    plan = plan_scan(list(shape), list(map(list, strides)), axis, reverse, offsets is not None, alone, traits)
+    lane_strides = iter(plan.lane_strides)
+    access = each(lambda type_: access_of(type_, next(lane_strides)), stored)
+    source = Source(access, hides_filler=isinstance(op, Compiled), widened=widened)
+    form = Scan(source, Outcome(reducer, results, seeded), exclusive, offsets)
+    routine = scan_routine(form, plan.loop, reverse, settings.target)
+    run = job(routine, plan.tasks, size * item_bytes * reducer.cost, settings.threads).run
+    return _Prepared(reducer, outputs, partial(run, np.array(plan.table, np.int64)), plan.relay_bytes)
+
+
+@lru_cache(maxsize=1024)
+def _plain_call(
+    settings: Settings,
+    op: str,
+    stored: np.dtype[Any],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    axis: int | None,
+    exclusive: bool,
+    reverse: bool,
+    skipna: bool,
+) -> Callable[[Array], Array]:
+    """The common call, with every check already made."""
+    resolve(op, SCANS)
+    if not (exclusive and skipna):
+        options = (one_axis(axis, len(shape)), exclusive, reverse, skipna, None, False, None)
+        _, outputs, run, relay_bytes = _prepare(settings, op, stored, shape, (strides,), *options)
+        if run and not relay_bytes:
+            new = outputs.makers[0]
+
+            def call(x: Array) -> Array:
+                result = new()
+                run(x, result, 0)
+                return result
+
+            return call
+    return lambda x: run_scan(x, op, axis, None, exclusive, reverse, skipna, None, None, None)
+
+
+def _identity(given: OperatorLike, op: str | Compiled, stored: Any, exclusive: bool, skipna: bool) -> Any:
+    """What must stand in for a missing `initial`, because the kernel's own total of nothing would not do."""
+    if isinstance(op, str):
+        if exclusive and skipna and op in ("min", "max"):
+            return element_of(stored).highest if op == "min" else element_of(stored).lowest
+        return None
+    identity = given.identity if isinstance(given, Operator) else None
+    if exclusive and identity is None:
+        raise ValueError(f"exclusive=True needs initial=, because op={op.function.name} has no identity")
+    return identity if exclusive or skipna else None
+
+
+def run_scan(
+    x: Any,
+    given: OperatorLike,
+    axis: Any,
+    cut: Callable[[int], Segments] | None,
+    exclusive: bool,
+    reverse: bool,
+    skipna: bool,
+    initial: Any,
+    dtype: Any,
+    out: Any,
+) -> Any:
+    """Check the arguments and scan. `cut`, if there are segments, gives them for the length of the axis."""
+    op = resolve(given, SCANS)
+    arrays, stored = arrays_of(x, op)
+    shape = arrays[0].shape
+    axis = one_axis(axis, len(shape))
+    check_initial(initial, op)
+    seed = _identity(given, op, stored, exclusive, skipna) if initial is None else initial
+    inputs, access, cuts = arrays, None, ()
+    if cut:
+        starts = cut(shape[axis]).starts
+        inputs, access = (*arrays, starts), access_of(starts.dtype, starts.strides[0])
+        cuts = (starts, starts.strides[0], len(starts))  # type: ignore[assignment]
+    strides, wanted = tuple([array.strides for array in arrays]), None if dtype is None else element_of(dtype, "dtype")
+    reducer, outputs, run, relay_bytes = _prepare(
+        current(), op, stored, shape, strides, axis, exclusive, reverse, skipna, wanted, seed is not None, access
+    )
+    seeds = () if seed is None else scalars_of(seed, reducer.result, "identity" if initial is None else "initial")
+    filled = outputs.open(out, inputs)
+    if run:
+        run(*arrays, *filled, np.zeros(relay_bytes, np.uint8) if relay_bytes else 0, *seeds, *cuts)
+    return outputs.close(filled, out)

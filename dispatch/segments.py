@@ -1,0 +1,169 @@
+"""`segment_reduce`."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dispatch.arrays import Array, one_axis
+from dispatch.offsets import Segments, access_of, checked_segments
+from dispatch.operands import arrays_of, check_initial, checked_ddof, scalars_of, typed
+from dispatch.operators import Compiled, Operator, OperatorLike, resolve
+from dispatch.outputs import Outputs
+from dispatch.reduction_plans import prepare
+from dispatch.selection import Settings, current
+from dispatch.threads import job
+from kernels.elements import Element, element_of
+from kernels.jit.routine import Routine
+from kernels.operators import OPERATORS, Reducer
+from kernels.reduce.source import Source
+from kernels.reduce.totals import Outcome
+from kernels.segments.plan import plan_segments
+from kernels.segments.reduce import Segmented, reduce_columns, reduce_rows
+from kernels.vector import Access, each, leaves
+
+_ONLY: dict[Any, int] = {"first": 0, "last": -1}
+
+
+def segment_reduce(
+    x: Any,
+    op: OperatorLike,
+    offsets: Any,
+    ends: Any = None,
+    *,
+    axis: int = 0,
+    skipna: bool = False,
+    initial: Any = None,
+    ddof: float = 0,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """Reduce each segment of `x` along `axis`, with any `op` of `reduce`.
+
+    For m segments, `offsets` holds m + 1 positions that run from 0 to the length of the axis, as in CSR. With `ends`
+    it holds m starts, and segments may overlap, leave gaps and come in any order. An empty segment gives `initial`,
+    else the identity. "argmin" and "argmax" count from the start of the axis, and give its length if there is no index.
+
+    >>> import dispatch
+    >>> dispatch.segment_reduce([10, 20, 30], "sum", [0, 2, 2, 3])
+    array([30,  0, 30])
+    >>> dispatch.segment_reduce([5, 9, 2, 7], "argmax", [2, 0], [4, 3])
+    array([3, 1])
+    """
+    cut = partial(checked_segments, current(), offsets, ends)
+    return reduce_segments(x, op, axis, cut, bool(skipna), initial, ddof, dtype, out)
+
+
+class _Prepared(NamedTuple):
+    reducer: Reducer
+    outputs: Outputs
+    run: Callable[..., int] | None  # as `kernels.segments.reduce` says, without the table; None if there are no results
+    longest: int
+
+
+@lru_cache(maxsize=1024)
+def _prepare(
+    settings: Settings,
+    op: str | Compiled,
+    stored: Any,
+    shape: tuple[int, ...],
+    strides: tuple[tuple[int, ...], ...],
+    axis: int,
+    skipna: bool,
+    dtype: Element | None,
+    seeded: bool,
+    segments: int,
+    covered: int,
+    starts: Access,
+    ends: Access | None,
+) -> _Prepared:
+    elements = each(element_of, stored)
+    reducer, results, widened = typed(op, elements, None, skipna, dtype)
+    outputs = Outputs((*shape[:axis], segments, *shape[axis + 1 :]), strides[0], results)
+    if not math.prod(outputs.shape):
+        return _Prepared(reducer, outputs, None, 0)
+
+    item_bytes, target = sum(element.size for element in leaves(elements)), settings.target
+    plan = plan_segments(list(shape), list(map(list, strides)), axis, segments, covered, item_bytes, reducer, target)
+    lane_strides = iter(plan.lane_strides)
+    access = each(lambda type_: access_of(type_, next(lane_strides)), stored)
+    source = Source(access, hides_filler=isinstance(op, Compiled), widened=widened)
+    form = Segmented(
+        source, Outcome(reducer, results, seeded), starts, ends, None if reducer.skip_nan else _ONLY.get(op)
+    )
+    routine = Routine(reduce_columns, target, (form, plan.loop)) if plan.loop else Routine(reduce_rows, target, (form,))
+    run = job(routine, plan.tasks, plan.work_bytes * reducer.cost, settings.threads).run
+    return _Prepared(reducer, outputs, partial(run, np.array(plan.table, np.int64)), plan.longest)
+
+
+def _identity(given: OperatorLike, op: str | Compiled, stored: Any, segments: Segments, skipna: bool) -> Any:
+    """What must stand in for a missing `initial`, because the kernel's own total of nothing would not do."""
+    if isinstance(op, str):
+        if segments.some_empty and op in _ONLY and not element_of(stored).is_float:
+            raise ValueError(f"offsets has an empty segment, for which op={op!r} has no {stored} result")
+        return None
+    identity = given.identity if isinstance(given, Operator) else None
+    if segments.some_empty and identity is None:
+        raise ValueError(f"offsets has an empty segment, which needs initial= as op={op.function.name} has no identity")
+    return identity if segments.some_empty or skipna else None
+
+
+def reduce_segments(
+    x: Any,
+    given: OperatorLike,
+    axis: Any,
+    cut: Callable[[int], Segments],
+    skipna: bool,
+    initial: Any,
+    ddof: Any,
+    dtype: Any,
+    out: Any,
+) -> Any:
+    """Check the arguments and reduce. `cut` gives the segments for the length of the axis."""
+    settings, op = current(), resolve(given, OPERATORS)
+    arrays, stored = arrays_of(x, op)
+    shape, strides = arrays[0].shape, tuple([array.strides for array in arrays])
+    axis, ddof = one_axis(axis, len(shape)), 0.0 if type(ddof) is int and not ddof else checked_ddof(ddof, op)
+    check_initial(initial, op)
+    starts, ends, adjacent, covered, _ = segments = cut(shape[axis])
+    seed = _identity(given, op, stored, segments, skipna) if initial is None else initial
+    typing = (skipna, None if dtype is None else element_of(dtype, "dtype"), seed is not None)
+    count, start_stride, end_stride = len(starts), starts.strides[0], ends.strides[0]
+    accesses = access_of(starts.dtype, start_stride), None if adjacent else access_of(ends.dtype, end_stride)
+    covered = covered if adjacent else 1 << covered.bit_length() >> 1  # rounded, so that like calls share a plan
+    reducer, outputs, run, longest = _prepare(
+        settings, op, stored, shape, strides, axis, *typing, count, covered, *accesses
+    )
+    seeds = () if seed is None else scalars_of(seed, reducer.result, "identity" if initial is None else "initial")
+    filled = outputs.open(out, (*arrays, starts, ends))
+    if run and run(*arrays, *filled, *seeds, starts, start_stride, count, ends, end_stride, count, ddof, longest):
+        for index in np.flatnonzero(ends.astype(np.int64) - starts.astype(np.int64) > longest):
+            before, start = (slice(None),) * axis, int(starts[index])
+            parts = [array[(*before, slice(start, int(ends[index])))] for array in arrays]
+            answers = _reduce_whole(settings, op, stored, parts, axis, typing, ddof, seeds)
+            for array, answer in zip(filled, answers, strict=True):
+                array[(*before, index)] = (
+                    np.minimum(answer, shape[axis] - start) + start if reducer.positional else answer
+                )
+    return outputs.close(filled, out)
+
+
+def _reduce_whole(
+    settings: Settings,
+    op: str | Compiled,
+    stored: Any,
+    parts: list[Array],
+    axis: int,
+    typing: tuple[bool, Element | None, bool],
+    ddof: float,
+    seeds: Sequence[Array],
+) -> list[Array]:
+    """One long segment, on all threads."""
+    shape, strides, (skipna, dtype, seeded) = parts[0].shape, tuple(part.strides for part in parts), typing
+    _, results, order, run = prepare(settings, op, stored, shape, strides, (axis,), skipna, None, dtype, seeded)
+    answers = [np.empty([shape[kept] for kept in order], result.dtype) for result in results]
+    if run:
+        run(ddof, *parts, *answers, *seeds)
+    return [answer.transpose(np.argsort(order)) for answer in answers]

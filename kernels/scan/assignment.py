@@ -1,0 +1,82 @@
+"""What a scan's kernel is compiled for, and the part of the work that one task gets.
+
+Arguments: the plan's table, each input, each output, the relay's memory, each part of `initial` if there is one, and
+if there are segments their offsets, the bytes between those, and the number of segments.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from kernels.jit.routine import Task
+from kernels.operators import State
+from kernels.reduce.source import Cursor, Source
+from kernels.reduce.totals import Outcome
+from kernels.segments.offsets import Offsets
+from kernels.segments.tracks import Tracks
+from kernels.vector import Access, Value, Var, atomics, convert, each, minimum, spread, when, width
+
+BLOCK_STEPS = 8  # vectors of a row, or rows of a tile, that are scanned between two looks at the total
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What is known of a scan when its kernel is compiled."""
+
+    source: Source
+    outcome: Outcome
+    exclusive: bool = False
+    offsets: Access | None = None
+
+
+class Assignment:
+    """A task's arguments, and the stretch from `start` to `stop` that it scans of each of its tracks."""
+
+    def __init__(self, task: Task, scan: Scan) -> None:
+        self._tracks, self._outputs = Tracks(task, scan.source), each(task.pointer, scan.outcome.result)
+        self.plan, self.row_strides, self.relay = self._tracks.plan, self._tracks.row_strides, task.pointer()
+        self.reducer = reducer = scan.outcome.reducer
+        self.running, self.exclusive, self._seed = reducer.running, scan.exclusive, None
+        if scan.outcome.seeded:
+            self._seed = reducer.to_running(
+                reducer.seed(each(lambda type_: task.pointer(type_).load(), reducer.result))
+            )
+        self.offsets = Offsets.read(task, scan.offsets) if scan.offsets else None
+        self.steps = min(BLOCK_STEPS, self.running.depth)
+
+        # Pieces are taken in order, whichever thread comes, so the one before has always been begun.
+        ticket = Var(task.index)
+        with when(self.plan.pieces > 1):
+            ticket.value = atomics.update("add", self.relay, 1)
+        self.group, self.piece = ticket.value // self.plan.pieces, ticket.value % self.plan.pieces
+        self.start, self.stop = self.bounds(self.piece)
+
+    def bounds(self, piece: Value) -> tuple[Value, Value]:
+        """Where a piece starts and stops."""
+        start = piece * self.plan.piece_size
+        return start, minimum(start + self.plan.piece_size, self.plan.length)
+
+    def tracks(self) -> Iterator[tuple[Cursor, Any, Value]]:
+        """Loop over the task's tracks: each one's elements, outputs and width."""
+        for cursor, at, columns in self._tracks.of_group(self.group):
+            yield cursor, each(lambda output, at=at: output + at, self._outputs), columns
+
+    def opening(self, total: State, lanes: int) -> tuple[State | None, State]:
+        """How a block that follows `total` begins: what to merge in at the end, if anything, and its running state."""
+        state = spread(self.reducer.to_running(total), lanes)
+        if self.reducer.is_exact or self.running is self.reducer:
+            return None, state
+        return state, spread(self.running.identity(), lanes)
+
+    def closing(self, total: State, base: State | None, state: State) -> State:
+        """The total after a block that `opening` began."""
+        own = self.reducer.from_running(state)
+        return own if base is None else self.reducer.merge(total, own)
+
+    def results(self, base: State | None, state: State) -> Any:
+        """What is stored for running states."""
+        lanes, before = width(state), self._seed
+        if base is not None:
+            before = base if before is None else self.running.merge(spread(before, lanes), base)
+        state = state if before is None else self.running.merge(spread(before, lanes), state)
+        return each(lambda value, output: convert(value, output.type), self.running.lower(state), self._outputs)

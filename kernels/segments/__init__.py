@@ -1,0 +1,1 @@
+"""Ragged data: offsets, runs of equal keys, and one reduction for each segment."""

@@ -1,0 +1,83 @@
+"""Runs of equal keys, found in two passes: one sets a bit for the last key of each run, and one lists the bits."""
+
+from kernels.elements import INT64, UINT32, UINT64
+from kernels.jit.functions import UserFunction
+from kernels.jit.routine import Task
+from kernels.reduce.source import Source
+from kernels.vector import (
+    Access,
+    Line,
+    Pointer,
+    Value,
+    Var,
+    convert,
+    intrinsic,
+    loop,
+    mask_bits,
+    minimum,
+    repeat,
+    select,
+    set_bits,
+    vectors,
+    when,
+)
+
+KEYS_IN_A_TASK = 1 << 15
+WORD_BITS = 64
+
+_NOT_A_TIME = int(INT64.lowest)
+
+
+def mark_runs(task: Task, access: Access, equal: UserFunction | None, times: bool) -> None:
+    """Arguments: the keys, the bytes between them, how many there are, zeroed bits, and each task's count of runs."""
+    start, stride, length = task.pointer(access.element), task.integer(), task.integer()
+    bits, counts = task.pointer(UINT32), task.pointer()
+    keys = Source(access, hides_filler=equal is not None).cursor([start], [stride])
+    first, lanes, runs = task.index * KEYS_IN_A_TASK, bits.type.bits, Var(0)
+    for at, count in vectors(minimum(KEYS_IN_A_TASK, length - 1 - first), lanes):
+        key, following = ((keys + (first + at + ahead)).load(lanes, count) for ahead in (0, 1))
+        if equal:
+            differ = equal(key, following) == 0
+        else:
+            differ = convert(key, key.type.computed) != convert(following, key.type.computed)
+        ends = mask_bits(differ | (key == _NOT_A_TIME) if times and not equal else differ)
+        if count is not None:
+            ends &= (1 << count.view(UINT64)) - 1
+        bits[(first + at) // lanes] = convert(ends, bits.type)
+        runs.value += intrinsic("ctpop", ends).view(INT64)
+    with when(first + KEYS_IN_A_TASK >= length):
+        bits[(length - 1) // lanes] |= 1 << convert((length - 1) % lanes, bits.type)
+        runs.value += 1
+    counts[task.index] = runs.value
+
+
+def list_runs(task: Task, access: Access, as_counts: bool) -> None:
+    """Write each run's first key, and its length or else its end.
+
+    Arguments: those of `mark_runs`, with the counts now running totals, then the two outputs.
+    """
+    keys = Line(task.pointer(access.element), access, task.integer())
+    length, words, totals = task.integer(), task.pointer(UINT64), task.pointer()
+    firsts, sizes = task.pointer(access.element), task.pointer()
+    run, first = Var(0), task.index * KEYS_IN_A_TASK
+    with when(task.index > 0):
+        run.value = totals[task.index - 1]
+    with when(totals[task.index] > run.value):
+        start = Var(_start_of_run(words, first // WORD_BITS))
+        for at in loop(first, minimum(first + KEYS_IN_A_TASK, length), WORD_BITS):
+            for bit in set_bits(words[at >> 6]):
+                end = at + bit + 1
+                firsts[run.value] = (keys + start.value).load()
+                sizes[run.value] = end - start.value if as_counts else end
+                run.value, start.value = run.value + 1, end
+
+
+def _start_of_run(words: Pointer, word: Value) -> Value:
+    """The position after the last end that lies before `word`."""
+    earlier, start = Var(word), Var(0)
+    with repeat() as leave_if:
+        leave_if((earlier.value == 0) | (start.value != 0))
+        ends = words[earlier.value - 1]
+        start.value = select(ends == 0, 0, earlier.value * WORD_BITS - intrinsic("ctlz", ends, flag=False).view(INT64))
+        earlier.value -= 1
+    return start.value

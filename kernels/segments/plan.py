@@ -1,0 +1,65 @@
+"""How a reduction of segments is cut into tasks, and which loop runs them."""
+
+from functools import cache
+from typing import NamedTuple
+
+from kernels.odometer import volume
+from kernels.operators import Reducer
+from kernels.reduce.drivers import lanes_across, tile_capacity
+from kernels.reduce.plan import groups_of
+from kernels.segments.tracks import Header, dense_steps, loop_for, other_axes, table_for
+from kernels.targets import Target
+from kernels.vector.context import planning
+
+SEGMENT_WEIGHT = {True: 32, False: 2}  # a segment's fixed cost in elements, by whether they lie along the lanes
+
+_TASK_BYTES = 128 << 10
+_TILE_ROW_BYTES = 8 << 10
+_FEWEST_SHARED_BYTES = 4 << 20  # a smaller segment takes less time than planning a reduction of its own
+_LONGEST_TASK_BYTES = 64 << 20  # Ctrl-C waits for a task
+
+
+class Plan(NamedTuple):
+    """A loop, and the table for it."""
+
+    loop: int
+    lane_strides: list[int]
+    tasks: int
+    work_bytes: int
+    longest: int  # the kernel leaves out longer segments, each of which is worth sharing among threads
+    table: list[int]
+
+
+@cache
+def _limits(reducer: Reducer, target: Target) -> tuple[int, int]:
+    with planning(target):
+        return lanes_across(reducer, 1, 1), tile_capacity(reducer)
+
+
+def plan_segments(
+    shape: list[int],
+    strides: list[list[int]],
+    axis: int,
+    segments: int,
+    covered: int,
+    item_bytes: int,
+    reducer: Reducer,
+    target: Target,
+) -> Plan:
+    """Plan for `segments` along `axis`, which have about `covered` elements in all. No other axis is empty."""
+    most_lanes, capacity = _limits(reducer, target)
+    steps = dense_steps([*shape[:axis], segments, *shape[axis + 1 :]], strides[0])
+    others, row_strides = other_axes(shape, strides, steps, axis), [each[axis] for each in strides]
+    columns = others[-1][0]
+    loop, tile, lane_strides = loop_for(shape, strides[0], axis, columns, most_lanes), 1, row_strides
+    if loop:
+        tiles = groups_of(columns, min(capacity, max(loop, _TILE_ROW_BYTES // item_bytes)))
+        tile, lane_strides = min(columns, groups_of(groups_of(columns, tiles), loop) * loop), others[-1][3:]
+    tracks, row_bytes = volume(others[:-1]) * groups_of(columns, tile), tile * item_bytes
+    weight = covered + segments * SEGMENT_WEIGHT[not loop]
+    pieces = min(segments, groups_of(weight * row_bytes, _TASK_BYTES))
+    per_task, work_bytes = max(1, _TASK_BYTES // (weight * row_bytes)), tracks * weight * row_bytes
+    longest = min(max(_FEWEST_SHARED_BYTES, work_bytes // 4), _LONGEST_TASK_BYTES) // row_bytes
+    header = Header(shape[axis], steps[axis], columns, tile, tracks, per_task, pieces, groups_of(weight, pieces))
+    table = table_for(header, lane_strides, row_strides, others)
+    return Plan(loop, lane_strides, groups_of(tracks, per_task) * pieces, work_bytes, longest, table)

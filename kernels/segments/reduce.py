@@ -1,0 +1,184 @@
+"""One reduction for each segment, built from the runs that `reduce` uses, so that every operator works.
+
+Arguments: the plan's table, each input, each output, each part of `initial` if there is one, the starts and the ends
+(as `Offsets.read` takes them), ddof, and the length of the longest segment to reduce.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kernels.elements import INT64, UINT8, UINT64
+from kernels.jit.routine import Task
+from kernels.operators import Monoid, State
+from kernels.reduce.drivers import tile_capacity
+from kernels.reduce.runs import BundleRun, ColumnRun, bundle_size, row_total
+from kernels.reduce.source import Source
+from kernels.reduce.totals import Outcome, Sink, Totals, state_bytes
+from kernels.segments.offsets import Offsets
+from kernels.segments.plan import SEGMENT_WEIGHT
+from kernels.segments.tracks import Track, Tracks
+from kernels.vector import (
+    Access,
+    Value,
+    Var,
+    any_lane,
+    constant,
+    each,
+    either,
+    give,
+    loop,
+    mask_bits,
+    maximum,
+    minimum,
+    pack,
+    repeat,
+    select,
+    set_bits,
+    spread,
+    stack,
+    when,
+    width,
+)
+
+SOME_LEFT_OUT = 1  # the status if a segment was too long
+
+_STREAMS = 16  # rows read at once
+_BUNDLE_VECTORS = 16  # past this, a segment pays for a fold of its own
+
+
+@dataclass(frozen=True)
+class Segmented:
+    """What is known of the reduction when its kernel is compiled."""
+
+    source: Source
+    outcome: Outcome
+    starts: Access
+    ends: Access | None  # None if each segment ends where the next starts
+    only: int | None = None  # 0 or -1, if just that element of each segment matters
+
+
+class _Work:
+    """A task's arguments, and the segments from `first` to `stop` that it reduces on each of its tracks."""
+
+    def __init__(self, task: Task, form: Segmented, *, rows: bool) -> None:
+        self._form, self.reducer, self.status = form, form.outcome.reducer, Var(0)
+        tracks, self._sink = Tracks(task, form.source), Sink(task, form.outcome)
+        self._starts, self._ends = Offsets.read(task, form.starts), Offsets.read(task, form.ends or form.starts)
+        self._ddof, self.longest = task.real(), task.integer()
+        self.plan, self.row_strides = tracks.plan, tracks.row_strides
+        piece = task.index % self.plan.pieces
+        self.first, self.stop = (self._cut(at, SEGMENT_WEIGHT[rows]) for at in (piece, piece + 1))
+        self.tracks = tracks.of_group(task.index // self.plan.pieces)
+
+    def _cut(self, piece: Value, weight: int) -> Value:
+        """A piece's first segment. Pieces have equal work if the offsets are in order, else equally many segments."""
+        segments, pieces = self._starts.segments, self.plan.pieces
+        if self._form.ends:
+            return piece * (segments // pieces) + minimum(piece, segments % pieces)
+        low, high = Var(select(piece == pieces, segments, 0)), Var(select(piece == 0, 0, segments))
+        with repeat() as leave_if:
+            leave_if(low.value >= high.value)
+            middle = (low.value + high.value) >> 1
+            early = self._starts[middle] + middle * weight < piece * self.plan.piece_size
+            low.value, high.value = select(early, (middle + 1, high.value), (low.value, middle))
+        return low.value
+
+    def extents(self, segment: Value, lanes: int = 1, count: Value | None = None) -> tuple[Value, Value]:
+        """The starts and lengths of segments, which lie inside the axis whatever the offsets hold by now."""
+        start, end = (side.load(segment, lanes, count).view(UINT64) for side in (self._starts, self._ends))
+        end = minimum(end, self.plan.length.view(UINT64))
+        start, end = minimum(start, end).view(INT64), end.view(INT64)
+        if self._form.only is None:
+            return start, end - start
+        length = minimum(end - start, 1)
+        return start if self._form.only == 0 else end - length, length
+
+    def write(self, total: State, length: Value, at: Value, count: Value | None = None) -> None:
+        """Store the results of segments of this `length`."""
+        reducer, results = self.reducer, self._sink.finish(total, length, self._ddof)
+        if reducer.positional:
+            results = minimum(results, self.plan.length)
+        elif reducer.skip_nan and isinstance(reducer, Monoid) and not self._form.outcome.seeded:
+            plain = replace(reducer, skip_nan=False)  # the greatest of nothing is -inf; of NaNs alone, NaN
+            results = select(length == 0, plain.lower(plain.identity()), results)
+        self._sink.store(results, width(total), at, count)
+
+
+def reduce_rows(task: Task, form: Segmented) -> None:
+    """Segments that lie along the lanes: the short ones a bundle at a time, and the others one by one."""
+    work, size = _Work(task, form, rows=True), bundle_size()
+    for track in work.tracks:
+        for first in loop(work.first, work.stop, size):
+            count = minimum(work.stop - first, size)
+            extents = Var((constant(0, INT64, size),) * 2)
+            for whole in either(count == size, likely=True):
+                extents.value = work.extents(first, size, None if whole else count)
+            starts, lengths = extents.value
+            work.write(_bundle_total(work, track, starts, lengths, count), lengths, track.at + first, count)
+    give(work.status.value)
+
+
+def _bundle_total(work: _Work, track: Track, starts: Value, lengths: Value, count: Value) -> State:
+    reducer, size, lanes = work.reducer, starts.lanes, work.reducer.lanes(mixed=True)
+    is_long = lengths > lanes * min(reducer.depth, _BUNDLE_VECTORS)
+    short = select(is_long, 0, lengths)
+    start_of, length_of, short_of = (stack(INT64, size) for _ in range(3))
+    start_of.store(starts)
+    short_of.store(short)
+
+    def firsts() -> Any:
+        places = [minimum(start_of[lane], work.plan.length - 1) for lane in range(size)]
+        return each(lambda *scalars: pack(scalars), *((track.cursor + place).load() for place in places))
+
+    total = Var(spread(reducer.identity(), size))
+    with when(any_lane(short != 0)):
+        run = BundleRun(
+            lambda lane: iter([(track.cursor + start_of[lane], short_of[lane])]),
+            count,
+            short,
+            lanes,
+            firsts,
+            origin=starts,
+        )
+        total.value = select(short == 0, total.value, reducer.summarise(run, None))
+    with when(any_lane(is_long)):
+        totals = Totals.at(stack(UINT8, size * state_bytes(reducer)), reducer, size)
+        totals.store(total.value)
+        length_of.store(lengths)
+        for lane in set_bits(mask_bits(is_long)):
+            start, length = start_of[lane], length_of[lane]
+            for left_out in either(length > work.longest, likely=False):
+                if left_out:
+                    work.status.value = SOME_LEFT_OUT
+                else:
+                    (totals + lane).store(row_total(reducer, track.cursor + start, length, origin=start))
+        total.value = totals.load(size)
+    return total.value
+
+
+def reduce_columns(task: Task, form: Segmented, lanes: int) -> None:
+    """Segments of rows, with a column in each lane. The array has at least `lanes` columns."""
+    work, reducer = _Work(task, form, rows=False), form.outcome.reducer
+    capacity, height = tile_capacity(reducer), min(_STREAMS, reducer.depth)
+    totals = Totals.at(stack(UINT8, capacity * state_bytes(reducer)), reducer, capacity)
+    for track in work.tracks:
+        for segment in loop(work.first, work.stop):
+            start, length = work.extents(segment)
+            work.status.value |= select(length > work.longest, SOME_LEFT_OUT, 0)
+            for row in loop(0, select(length > work.longest, 0, maximum(length, 1)), height):
+                top = track.cursor.moved(work.row_strides, start + row)
+                rows = minimum(length - row, height)
+                for place in loop(0, track.width, lanes):
+                    # The last vector is drawn back to end with the tile, and repeats some results exactly.
+                    column, total = minimum(place, track.width - lanes), Var(spread(reducer.identity(), lanes))
+                    with when(rows > 0, likely=True):
+                        run = ColumnRun(top + column, lanes, None, rows, work.row_strides, origin=start + row)
+                        total.value = reducer.summarise(run, None)
+                    with when(row > 0):
+                        total.value = reducer.merge((totals + place).load(lanes), total.value)
+                    for finished in either(row + height >= length):
+                        if finished:
+                            work.write(total.value, length, track.at + segment * work.plan.output_stride + column)
+                        else:
+                            (totals + place).store(total.value)
+    give(work.status.value)
