@@ -30,7 +30,7 @@ def as_array(x: Any, argument: str = "x") -> Array:
 
 def as_writable(x: Any, argument: str) -> Array:
     """A plain ndarray that writes through to `x`."""
-    if not isinstance(x, np.ndarray):
+    if not isinstance(x, np.ndarray | memoryview):
         raise TypeError(f"{argument} must be an array that can be written to, not {type(x).__name__}")
     array = as_array(x, argument)
     if not array.flags.writeable:
