@@ -100,7 +100,8 @@ def scalar_of(value: Any, element: Element, argument: str) -> Array:
     if not isinstance(number, _REAL):
         raise TypeError(f"{argument}={value!r} is not a real number")
     if element.is_float:
-        fits = isinstance(number, float) or abs(number) <= sys.float_info.max
+        # Without an infinity to overflow to, a number that is too large would turn into NaN.
+        fits = not min(element.highest, sys.float_info.max) < abs(number) < math.inf
     else:
         fits = element.lowest <= number <= element.highest and number == math.floor(number)
     if not fits:
