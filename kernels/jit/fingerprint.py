@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+_LARGEST_FROZEN_ARRAY = 10**6  # bytes; Numba compiles in the address of a larger or a strided one, not its values
+
 
 def _names(code: CodeType) -> tuple[str, ...]:
     inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant))
@@ -16,6 +18,8 @@ def fingerprint(value: Any, names: tuple[str, ...] = (), within: tuple[int, ...]
     """Equal for two functions only if their code, and all that it captures or reads, is the same now."""
     if isinstance(value, float | complex):
         return type(value), repr(value)  # 0.0 == -0.0, and NaN != NaN
+    if isinstance(value, np.ndarray) and (value.nbytes > _LARGEST_FROZEN_ARRAY or not value.flags.forc):
+        return value.dtype, value.shape, value.strides, value.ctypes.data
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, tuple):
