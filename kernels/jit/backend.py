@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cache
+from itertools import zip_longest
 from typing import Any
 
 import llvmlite
@@ -104,6 +105,8 @@ def load(emit: Emit, target: Target, module: str, description: str) -> tuple[Lib
 def compile_scalar_function(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
     """Numba's result of compiling a user's function, with NumPy's error model."""
     compiled = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    defaults, missing = function.__defaults__ or (), function.__code__.co_argcount - len(argument_types)
+    argument_types += tuple(map(numba.types.Omitted, defaults[-missing:] if missing > 0 else ()))
     compiled.compile(argument_types)
     return compiled.overloads[argument_types]
 
@@ -113,7 +116,7 @@ def call_scalar_function(compiled: Any, arguments: list[Any]) -> tuple[Any, Any]
     context, signature, current = compiled.target_context, compiled.signature, unit()
     packed = [
         context.make_tuple(current.builder, type_, argument) if isinstance(argument, tuple) else argument
-        for type_, argument in zip(signature.args, arguments, strict=True)
+        for type_, argument in zip_longest(signature.args, arguments)  # a default takes no value
     ]
     current.links[compiled.fndesc.mangled_name] = binding.parse_assembly(compiled.library.get_llvm_str())
     status, result = context.call_internal_no_propagate(current.builder, compiled.fndesc, signature, packed)
