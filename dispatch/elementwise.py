@@ -171,7 +171,7 @@ def _combiner(
     if not sources:
         return lambda array, arrays: None
     if len(list(itertools.groupby(theirs))) > _MOST_LAYOUTS:
-        return lambda array, arrays: _run(settings, op, array, [np.full(shape, each, dtype) for each in arrays])
+        return partial(_run_in_turns, settings, op)
     first = min((axis for _, steps in theirs for axis, step in enumerate(steps) if step), default=0)  # that varies
     if (
         1 < math.prod(shape[first:]) < _SHORT_ROW
@@ -200,6 +200,15 @@ def _with_repeated_row(
     rest = flat.size % wide[0].size
     _run(settings, op, flat[rest:].reshape(-1, wide[0].size), wide)
     _run(settings, op, flat[:rest], [each[:rest] for each in wide])
+
+
+def _run_in_turns(settings: Settings, op: str | Compiled, dst: Array, sources: list[Array]) -> None:
+    """Fold a few sources at a time into a copy of `dst`, which may be one of them, and round once."""
+    total = dst.astype(element_of(dst.dtype).computed.dtype)
+    for first in range(0, len(sources), _MOST_LAYOUTS):
+        _run(settings, op, total, sources[first : first + _MOST_LAYOUTS])
+    with np.errstate(all="ignore"):
+        dst[...] = total
 
 
 def adjacent_difference(
