@@ -2,12 +2,16 @@
 
 import ctypes
 import mmap
+import os
+import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 
+ROOT = Path(__file__).parents[1]
 NARROW = [np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2)]
 FLOATS = [np.dtype(np.float64), np.dtype(np.float32), *NARROW]
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -79,6 +83,45 @@ def guarded(x, side):
     copy = memory[first : first + x.nbytes].view(x.dtype).reshape(x.shape)
     copy[...] = x
     return copy
+
+
+def guarded_view(x, side):
+    """Like `guarded`, but with the strides of `x`: its lowest or its highest element touches the page."""
+    low, high = np.lib.array_utils.byte_bounds(x)
+    memory = guarded(np.zeros(high - low, np.uint8), side)
+    view = np.ndarray(x.shape, x.dtype, memory, x.ctypes.data - low, x.strides)
+    view[...] = x
+    return view
+
+
+def shifted(x, offset):
+    """A C-ordered copy of `x` that starts `offset` bytes past the start of a cache line."""
+    memory = np.zeros(x.nbytes + 64 + offset, np.uint8)
+    copy = np.ndarray(x.shape, x.dtype, memory, -memory.ctypes.data % 64 + offset)
+    copy[...] = x
+    return copy
+
+
+def bit_patterns(dtype):
+    """Every value of a type of 8 or 16 bits."""
+    size = np.dtype(dtype).itemsize
+    return np.arange(1 << 8 * size).astype(f"u{size}").view(dtype)
+
+
+def pick(rng, choices):
+    """One of `choices`, left as it is."""
+    return list(choices)[rng.integers(len(choices))]
+
+
+def run_python(*arguments, check=True, **variables):
+    """Run a new interpreter in the checkout. Environment `variables` replace the settings that the tests run under."""
+    settings = ("DISPATCH_TARGET", "DISPATCH_NUM_THREADS", "OMP_NUM_THREADS")
+    environment = {name: value for name, value in os.environ.items() if name not in settings}
+    environment |= {name: str(value) for name, value in variables.items()}
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 or not check, done.stderr
+    return done
 
 
 def assert_identical(actual, expected):
