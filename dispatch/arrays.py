@@ -7,7 +7,6 @@ import sys
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
 from kernels.elements import Element, element_of
@@ -40,9 +39,10 @@ def as_writable(x: Any, argument: str) -> Array:
 
 def whole_number(value: Any, argument: str, least: int = 0) -> int:
     """`value` as an int from `least` up to what a kernel can count."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{argument}={value!r} is not a whole number")
-    number = operator.index(value)
+    try:
+        number = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"{argument}={value!r} is not a whole number") from None
     if not least <= number < 1 << 62:
         raise ValueError(f"{argument}={value!r} must be {'under 2**62' if number > least else f'at least {least}'}")
     return number
@@ -63,14 +63,23 @@ def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
         return tuple(range(ndim))
     if not isinstance(axis, tuple | list):
         return (one_axis(axis, ndim),)
-    return normalize_axis_tuple([whole_number(each, "axis", -(1 << 30)) for each in axis], ndim, "axis")
+    axes = tuple([_axis_index(each, ndim) for each in axis])
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis={axis!r} has a repeated axis")
+    return axes
 
 
 def one_axis(axis: Any, ndim: int) -> int:
     """The axis that a running operation follows, which only a 1-d array may leave out."""
     if axis is None and ndim != 1:
         raise ValueError(f"axis=None needs a 1-d x, and x has {ndim} dimensions; name the axis")
-    return normalize_axis_index(0 if axis is None else whole_number(axis, "axis", -(1 << 30)), ndim, "axis")
+    return _axis_index(0 if axis is None else axis, ndim)
+
+
+def _axis_index(axis: Any, ndim: int) -> int:
+    if not -ndim <= (index := whole_number(axis, "axis", -(1 << 62))) < ndim:
+        raise np.exceptions.AxisError(index, ndim)
+    return index % ndim
 
 
 def result_element(natural: Element, dtype: Any) -> Element:
