@@ -20,7 +20,8 @@ def as_array(x: Any, argument: str = "x") -> Array:
     """`x` as a plain ndarray, without a copy where NumPy can view it."""
     if type(x) is np.ndarray:
         return x
-    if "numpy.ma" in sys.modules and isinstance(x, np.ma.MaskedArray):
+    kinds = set(map(type, x)) if isinstance(x, list | tuple) else (type(x),)
+    if "numpy.ma" in sys.modules and any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
         raise TypeError(
             f"{argument} is a masked array; pass {argument}.filled(np.nan) with skipna=True, or .compressed()"
         )
