@@ -157,7 +157,7 @@ def _combiner(
 ) -> Callable[[Array, list[Array]], Any]:
     """Check a call on arrays like these, and prepare it."""
     dtype, shape, strides = dst
-    if all(shape) and any(stride == 0 and length > 1 for length, stride in zip(shape, strides, strict=True)):
+    if all(shape) and _overlaps_itself(*dst):
         raise ValueError(f"dst has strides {strides}, so that its elements share memory; copy it first")
     for src_type, src_shape, _ in (dst, *sources):
         _check_types(op, dtype, src_type)
@@ -181,6 +181,16 @@ def _combiner(
         return partial(_with_repeated_row, settings, op, shape[first:])
     run = _prepare(settings, op, shape, ours, ours, *theirs)
     return lambda array, arrays: run(array, array, *arrays)
+
+
+def _overlaps_itself(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Whether a step along some axis lands within what the finer axes span, which slicing never brings about."""
+    span = dtype.itemsize
+    for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
+        if length > 1 and stride < span:
+            return True
+        span += stride * (length - 1)
+    return False
 
 
 def _dense(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, ...]:
