@@ -1,17 +1,17 @@
 """`sort`, `argsort` and `merge`."""
 
+import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dispatch import threads
 from dispatch.arrays import Array, as_array
 from dispatch.selection import Settings, current
+from dispatch.threads import SHARE_BYTES, job
 from kernels.elements import BOOL, INT16, INT32, INT64, Element, element_of
-from kernels.jit.entry import KEEP_GIL
 from kernels.jit.functions import UserFunction
 from kernels.jit.routine import Routine
 from kernels.order import chunks, counting, merging, quicksort, surveys
@@ -20,7 +20,7 @@ from kernels.vector import Access
 
 Order = Literal["ascending", "descending"] | Callable[[Any, Any], Any]
 
-_SURVEY_FROM = 1 << 10  # elements; below this, looking for a short cut costs about as much as it can save
+_SURVEY_FROM = 1 << 9  # elements; below this, looking for a short cut costs about as much as it can save
 _SHARE_FROM = 1 << 15  # elements; two threads repay their merge from here
 _LONGEST_CHUNK = 1 << 24  # about 70 ms of quicksort, which Ctrl-C cannot interrupt
 _PIECE = 1 << 14  # elements that one task of a merge writes
@@ -38,14 +38,13 @@ class _Kernel:
 
     def __init__(self, settings: Settings, emitter: Callable[..., None], *options: Any) -> None:
         self._routine, self._threads = Routine(emitter, settings.target, options), settings.threads
-        self._launch: Callable[..., int] | None = None
+        self._job = lru_cache(maxsize=256)(self._prepare)
+
+    def _prepare(self, tasks: int, work_bits: int) -> Callable[..., int]:
+        return job(self._routine, tasks, 1 << work_bits >> 1, self._threads).run
 
     def __call__(self, tasks: int, work: int, *arguments: object) -> int:
-        if work >= threads.SHARE_BYTES:
-            return threads.job(self._routine, tasks, work, self._threads).run(*arguments)
-        if self._launch is None:
-            self._launch = self._routine.launcher()
-        return self._launch(KEEP_GIL if work < threads.RELEASE_GIL_BYTES else 1, 0, tasks, *arguments)
+        return self._job(tasks, work.bit_length())(*arguments)  # rounded, so that similar lengths share a job
 
 
 def _ordering(element: Element, order: str | UserFunction) -> Ordering:
@@ -89,8 +88,11 @@ class _Sorter:
     ) -> None:
         """Merge the sorted runs that `write_runs(elements of the type held, indices)` writes, until one is left."""
         length, passes = len(out), (_pieces(len(out), run) - 1).bit_length()
-        results = [out, np.empty_like(out)][:: -1 if passes % 2 else 1]  # so that the last pass lands in `out`
-        elements = list(np.empty((2, length), held.dtype)) if self.indexed else results
+        # One block, because malloc hands several large ones back to the system and they fault in again on each call.
+        scratch = np.empty(out.nbytes + 2 * length * held.size * self.indexed, np.uint8)
+        spare = scratch[: out.nbytes].view(out.dtype)
+        results = [spare, out] if passes % 2 else [out, spare]  # so that the last pass lands in `out`
+        elements = list(scratch[out.nbytes :].reshape(2, -1)) if self.indexed else results
         write_runs(elements[0], results[0])
         tasks, work = _pieces(length, _PIECE), length * _MERGE_COST
         for done in range(passes):
@@ -122,11 +124,13 @@ class _NaturalSorter(_Sorter):
         if indexed:
             self.word = INT64 if key.bits > 16 else INT32
         else:
-            self.word = key if key.bits > 16 or (key is INT16 and quicksort.VECTORISES_INT16) else INT32
+            self.word = key if key.bits > 16 else INT16 if quicksort.VECTORISES_INT16 else INT32
         self.quicksort, self.sorts_in_place = quicksort.address_for(self.word), self.word is key
         # A word of 32 bits has room for a short key and an index of 16.
         self.longest = 1 << 16 if indexed and self.word is INT32 else _LONGEST_CHUNK
-        self.counts_from = 64 if key.bits == 8 else _SURVEY_FROM * 4 if indexed or key.bits == 16 else 1 << 62
+        # Counting needs this many elements to repay setting it up, and this many for each bin.
+        self.counts_from = 1500 if key.bits == 8 else 8192 if indexed else _SHARE_FROM if key.bits == 16 else math.inf
+        self.per_bin = 1 if indexed else 32 if self.word is INT16 else 8
         emitter = chunks.sort_indices if indexed else chunks.sort_values
         self.sort_chunks = _Kernel(settings, emitter, ordering, access, self.word)
         self.merge_runs = _Kernel(settings, merging.merge_runs, Natural(key) if indexed else ordering, indexed)
@@ -174,11 +178,11 @@ class _NaturalSorter(_Sorter):
         """Sort by counting, if that is faster, and say whether it was."""
         chunk = self._chunk_length(length, _LONGEST_CHUNK)
         binning = self._binning(x, stride, length, chunk)
-        if binning[0] > max(256, min(counting.MOST_BINS, chunk if self.indexed else chunk // 8)):
+        if binning[0] > max(256, min(counting.MOST_BINS, chunk // self.per_bin)):
             return False
         count, work = _pieces(length, chunk), length * _MERGE_COST
         arguments = (x, stride, length, chunk, np.empty((count + 1, binning[0]), _INDEX), *binning, out)
-        if work < threads.SHARE_BYTES:  # one thread takes the steps in order
+        if work < SHARE_BYTES:  # one thread takes the steps in order
             self.counting_sort(2 * count + 1, work, *arguments, 0)
         else:
             for first, steps in ((0, count), (count, 1), (count + 1, count)):

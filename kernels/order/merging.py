@@ -92,21 +92,21 @@ class _Merge:
         return first.value, last.value
 
     def _try_network(self, i: Value, j: Value, cut: Var[Items]) -> None:
-        """Pair a vector of `a` with a reversed one of `b`: the pairs' winners come next, and they rise and then fall."""
+        """Pair a vector of `a` with a reversed one of `b`: the winners come next, and they rise and then fall."""
         ordering, lanes = self.ordering, self.ordering.lanes
         ours, theirs = (self.a + i).load(lanes), reverse((self.b + j).load(lanes))
         stays = ~ordering.before(theirs[0], ours[0])
         winners, bits = select(stays, ours, theirs), mask_bits(stays)
         usable = bits & (bits + 1) == 0  # the winners of each side are its first elements, unless the order is faulty
-        by_keys = isinstance(ordering, Natural) and len(winners) == 1
-        if by_keys and isinstance(ordering, Natural) and ordering.element.is_float:
-            usable &= ~any_lane(ordering.is_lost(winners[0]))
+        keyed = ordering if isinstance(ordering, Natural) and len(winners) == 1 else None
+        if keyed and keyed.element.is_float:
+            usable &= ~any_lane(keyed.is_lost(winners[0]))
         with when(usable, likely=True):
-            if by_keys and isinstance(ordering, Natural):
-                keys = ordering.key(winners[0])
+            if keyed:
+                keys = keyed.key(winners[0])
                 for step in merging_steps(lanes):
                     keys = exchange_keys(keys, step)
-                merged: Items = (ordering.value(keys),)
+                merged: Items = (keyed.value(keys),)
             else:
                 places = iota(lanes, INT32)
                 tagged = (winners[0], winners[1] if winners[1:] else select(stays, places, 2 * lanes - places))
