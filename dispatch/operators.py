@@ -54,12 +54,13 @@ class Compiled(NamedTuple):
 
 def resolve(op: OperatorLike, names: Collection[str], *, functions: bool = True) -> str | Compiled:
     """`op` as one of `names`, or as a user's operator where the call takes `functions`."""
+    if functions and isinstance(op, Operator):
+        return Compiled(UserFunction.of(op.fn), bool(op.commutative))
     name = op if isinstance(op, str) else _UFUNC_NAMES.get(op) if isinstance(op, np.ufunc) else None
     if name in names:
         return name
-    if name is None and functions and (isinstance(op, Operator) or callable(op)):
-        operator = op if isinstance(op, Operator) else Operator(op)  # type: ignore[arg-type]
-        return Compiled(UserFunction.of(operator.fn), bool(operator.commutative))
+    if name is None and functions and callable(op):
+        return Compiled(UserFunction.of(op), commutative=False)
     choices = ", ".join(names) + (", or an Operator" if functions else "")
     raise (TypeError if name is None else ValueError)(f"op={op!r} is not one of {choices}")
 

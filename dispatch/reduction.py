@@ -15,7 +15,7 @@ from dispatch.results import deliver
 from dispatch.selection import Settings, current, shortcuts
 from dispatch.threads import BATCH_BYTES
 from kernels import registry
-from kernels.elements import element_of
+from kernels.elements import Element, element_of
 from kernels.jit.functions import UserFunction
 from kernels.operators import OPERATORS, reducer_for
 
@@ -54,22 +54,32 @@ def reduce(
     >>> dispatch.reduce(x, "max", axis=0)
     array([ 4., nan,  6.], dtype=float16)
     """
-    plain = initial is None and transform is None and dtype is None and out is None
-    if plain and type(op) is str and type(ddof) is int:
+    settings, keepdims, skipna = current(), bool(keepdims), bool(skipna)
+    resolved = op if type(op) is str else resolve(op, OPERATORS)
+    if transform is not None and not callable(transform):
+        raise TypeError(f"transform={transform!r} is not a function")
+    function = None if transform is None else UserFunction.of(transform)
+    wanted = None if dtype is None else element_of(dtype, "dtype")
+    if initial is None and out is None and type(ddof) is int and type(x) is not tuple:
         x = x if type(x) is _ndarray else as_array(x)
-        keepdims, skipna = True if keepdims else False, True if skipna else False  # noqa: SIM210 (faster than bool)
-        if axis is None and not keepdims and not ddof:
-            return _whole_array_call(current(), op, x.dtype, skipna)(x)
+        if axis is None and resolved is op and not (keepdims or ddof or function or wanted):
+            return _whole_array_call(settings, resolved, x.dtype, skipna)(x)
         # Exact types only, or axis=1.0 would find the plan for axis=1.
         if type(axis) is int or axis is None or (type(axis) is tuple and _INTS.issuperset(map(type, axis))):
-            return _plain_call(current(), op, x.dtype, x.shape, x.strides, axis, keepdims, skipna, ddof)(x)
-    return _reduce(current(), x, op, axis, bool(keepdims), bool(skipna), initial, transform, ddof, dtype, out)
+            call = plain_call(
+                settings, resolved, x.dtype, x.shape, x.strides, axis, keepdims, skipna, ddof, function, wanted
+            )
+            if call:
+                return call(x)
+    identity = op.identity if isinstance(op, Operator) else None
+    return _reduce(settings, x, resolved, axis, keepdims, skipna, ddof, function, wanted, initial, identity, out)
 
 
 @cache
 def _whole_array_call(settings: Settings, op: str, dtype: np.dtype[Any], skipna: bool) -> Callable[[Any], Any]:
     def otherwise(x: Array) -> Any:
-        return _plain_call(settings, op, dtype, x.shape, x.strides, None, False, skipna, 0)(x)
+        call = plain_call(settings, op, dtype, x.shape, x.strides, None, False, skipna, 0, None, None)
+        return call(x) if call else _reduce(settings, x, op, None, False, skipna, 0, None, None, None, None, None)
 
     resolve(op, OPERATORS)
     reducer = reducer_for(op, element_of(dtype), skip_nan=skipna)
@@ -84,28 +94,26 @@ def _whole_array_call(settings: Settings, op: str, dtype: np.dtype[Any], skipna:
 
 
 @lru_cache(maxsize=1024)
-def _plain_call(
+def plain_call(
     settings: Settings,
-    op: str,
-    dtype: np.dtype[Any],
+    op: str | Compiled,
+    stored: np.dtype[Any],
     shape: tuple[int, ...],
     strides: tuple[int, ...],
     axis: Any,
     keepdims: bool,
     skipna: bool,
     ddof: int,
-) -> Callable[[Array], Any]:
-    """`_reduce` for a built-in operator and a new result, with all that does not depend on the values done."""
-    axes, freedom = _axes(axis, len(shape), resolve(op, OPERATORS)), checked_ddof(ddof, op)
-    if op in _ENDS or not math.prod(shape):
-        return lambda x: _reduce(settings, x, op, axis, keepdims, skipna, None, None, ddof, None, None)
-    reduction = prepare(settings, op, dtype, shape, (strides,), axes, keepdims, skipna, None, None, False)
-    run, allocate, result_type, scalar = (
-        reduction.run,
-        reduction.allocate,
-        reduction.results[0].dtype,
-        not reduction.shape,
-    )
+    transform: UserFunction | None,
+    dtype: Element | None,
+) -> Callable[[Array], Any] | None:
+    """`reduce` of such an array into a new result, with all else done beforehand; None if it takes more than a kernel."""
+    axes, freedom = _checked_axes(axis, len(shape), op), checked_ddof(ddof, op)
+    if op in _ENDS or not math.prod(shape) or (skipna and isinstance(op, Compiled)):
+        return None
+    reduction = prepare(settings, op, stored, shape, (strides,), axes, keepdims, skipna, transform, dtype, False)
+    run, allocate = reduction.run, reduction.allocate
+    result_type, scalar = reduction.results[0].dtype, not reduction.shape
 
     def single(x: Array) -> Any:
         result = allocate(result_type)
@@ -125,7 +133,9 @@ def _only_nan(op: object) -> ValueError:
     return ValueError(f"op={op!r} with skipna=True found only NaN in x")
 
 
-def _axes(axis: Any, ndim: int, op: str | Compiled) -> tuple[int, ...]:
+def _checked_axes(axis: Any, ndim: int, op: str | Compiled) -> tuple[int, ...]:
+    if isinstance(op, str):
+        resolve(op, OPERATORS)
     if isinstance(axis, tuple | list) and (op in POSITIONAL or (isinstance(op, Compiled) and not op.commutative)):
         raise TypeError(f"axis={axis!r} must be None or an int for op={_label(op)}, which depends on the order")
     return axes_of(axis, ndim)
@@ -138,33 +148,28 @@ def _label(op: str | Compiled) -> str:
 def _reduce(
     settings: Settings,
     x: Any,
-    given: OperatorLike,
+    op: str | Compiled,
     axis: Any,
     keepdims: bool,
     skipna: bool,
-    initial: Any,
-    transform: Any,
     ddof: Any,
-    dtype: Any,
+    transform: UserFunction | None,
+    dtype: Element | None,
+    initial: Any,
+    identity: Any,
     out: Any,
 ) -> Any:
-    name = op = resolve(given, OPERATORS)
-    arrays, stored = arrays_of(x, op)
-    axes, ddof = _axes(axis, arrays[0].ndim, op), checked_ddof(ddof, op)
+    name, (arrays, stored) = op, arrays_of(x, op)
+    axes, ddof = _checked_axes(axis, arrays[0].ndim, op), checked_ddof(ddof, op)
     check_initial(initial, op)
-    if transform is not None and not callable(transform):
-        raise TypeError(f"transform={transform!r} is not a function")
     if op in _ENDS:
         op, arrays = "first", (_from_the_front(arrays[0], axes, reverse=op == "last", skipna=skipna),)
-    identity = given.identity if isinstance(given, Operator) else None
     if initial is None and skipna:
         initial = identity  # so that a result with nothing left is the identity
 
     shape, strides = arrays[0].shape, tuple([array.strides for array in arrays])
-    function = None if transform is None else UserFunction.of(transform)
-    wanted = None if dtype is None else element_of(dtype, "dtype")
     reduction = prepare(
-        settings, op, stored, shape, strides, axes, keepdims, skipna, function, wanted, initial is not None
+        settings, op, stored, shape, strides, axes, keepdims, skipna, transform, dtype, initial is not None
     )
     natural, several = reduction.reducer.result, isinstance(reduction.reducer.result, tuple)
     seeds = () if initial is None else scalars_of(initial, natural, "initial")

@@ -59,7 +59,9 @@ def numba_(case: Case, x: np.ndarray) -> Call:
 
 def _reference(case: Case, x: np.ndarray) -> Any:
     wide = peers.widen(x)
-    return {"add": np.sum, "max": np.max, "squares": lambda a: a @ a, "difference": np.diff}[case.params["work"]](wide)
+    return {"add": np.sum, "max": np.max, "squares": lambda a: a @ a, "difference": np.diff}[case.params["work"]](
+        x if case.params["work"] == "difference" else wide
+    )
 
 
 def _case(name: str, x: Array, **params: Any) -> Case:

@@ -1,14 +1,17 @@
 """Telling users' functions apart by everything that Numba would freeze into their compiled code."""
 
 from collections.abc import Hashable
-from types import CodeType, FunctionType, ModuleType
+from functools import cache
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 _LARGEST_FROZEN_ARRAY = 10**6  # bytes; Numba compiles in the address of a larger or a strided one, not its values
+_FLOATS, _ARRAYS = (float, complex), (np.ndarray, np.generic)
 
 
+@cache
 def _names(code: CodeType) -> tuple[str, ...]:
     inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant))
     return (*code.co_names, *inner)
@@ -16,24 +19,25 @@ def _names(code: CodeType) -> tuple[str, ...]:
 
 def fingerprint(value: Any, names: tuple[str, ...] = (), within: tuple[int, ...] = ()) -> Hashable:
     """Equal for two functions only if their code, and all that it captures or reads, is the same now."""
-    if isinstance(value, float | complex):
-        return type(value), repr(value)  # 0.0 == -0.0, and NaN != NaN
-    if isinstance(value, np.ndarray) and (value.nbytes > _LARGEST_FROZEN_ARRAY or not value.flags.forc):
-        return value.dtype, value.shape, value.strides, value.ctypes.data
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype, value.shape, value.tobytes()
-    if isinstance(value, tuple):
-        return type(value), *(fingerprint(item, names, within) for item in value)
     if id(value) in within:
         return within.index(id(value))
-    if isinstance(value, FunctionType):
-        names, within = _names(value.__code__), (*within, id(value))
-        captured = tuple(cell.cell_contents for cell in value.__closure__ or ())
-        return (
-            value.__code__,
-            fingerprint((captured, value.__defaults__), names, within),
-            _read(value.__globals__, names, within),
-        )
+    if type(value) is FunctionType:
+        code, namespace = value.__code__, value.__globals__
+        names = _names(code)
+        if not (value.__closure__ or value.__defaults__) and namespace.keys().isdisjoint(names):
+            return code
+        captured, within = [cell.cell_contents for cell in value.__closure__ or ()], (*within, id(value))
+        return code, fingerprint((*captured, value.__defaults__), names, within), _read(namespace, names, within)
+    if type(value) is BuiltinFunctionType:
+        return value
+    if isinstance(value, np.ndarray) and (value.nbytes > _LARGEST_FROZEN_ARRAY or not value.flags.forc):
+        return value.dtype, value.shape, value.strides, value.ctypes.data
+    if isinstance(value, _ARRAYS):
+        return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, _FLOATS):
+        return type(value), repr(value)  # 0.0 == -0.0, and NaN != NaN
+    if isinstance(value, tuple):
+        return type(value), *[fingerprint(item, names, within) for item in value]
     if isinstance(value, ModuleType):
         # A library's functions are not rebound, and following them would walk the whole library.
         constants = {name: found for name in names if not isinstance(found := vars(value).get(name), FunctionType)}

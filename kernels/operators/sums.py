@@ -165,6 +165,11 @@ class Sum(Reducer):
         return self.seed(state)
 
 
+def _quotient(total: Value, count: Value, result: Element) -> Value:
+    # Multiplying is several times faster, and its extra rounding is far below a float32's last place.
+    return total / count if result is FLOAT64 else convert(total * (1 / count), result)
+
+
 @dataclass(frozen=True)
 class Mean(Sum):
     """The mean. Integers cannot overflow on the way, as only a run is summed in integers."""
@@ -174,7 +179,7 @@ class Mean(Sum):
         return mean_type(self.element)
 
     def finish(self, total: State, count: Value, ddof: Value) -> Value:
-        return convert(wide_value(total) / count, self.result)
+        return _quotient(wide_value(total), count, self.result)
 
 
 @dataclass(frozen=True)

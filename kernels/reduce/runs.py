@@ -15,6 +15,7 @@ from kernels.vector import (
     constant,
     convert,
     each,
+    either,
     first_lanes,
     fold_each,
     fold_lanes,
@@ -35,6 +36,26 @@ from kernels.vector import (
 )
 
 _ALIGNED_VECTORS = 64  # a shorter row gains less than one more fold costs
+
+
+def _tail(row: Cursor, at: Value, lanes: int, count: Value) -> tuple[Any, Value, Callable[[Element], Value]]:
+    """A vector that holds the row's last `count` elements, its index, and their mask for lanes of a given type.
+
+    Partial loads are slow on most targets, so it reaches back over elements already taken if the row has enough.
+    """
+    reaches_back = at > 0
+    start = select(reaches_back, at + count - lanes, 0)
+    for holds in either(reaches_back):
+        loaded = (row + start).load(lanes, None if holds else count)
+        if holds:
+            elements = Var(loaded)
+        else:
+            elements.value = loaded
+    return (
+        elements.value,
+        start,
+        lambda like: first_lanes(at - start + count, lanes, like) & ~first_lanes(at - start, lanes, like),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +87,14 @@ class _Pass:
         self, state: State, row: Cursor, at: Value, lanes: int, count: Value | None, given: Any, offsets: Any = None
     ) -> State:
         """`state` after the vector at index `at` of a row. This is the loop's body and, with a `count`, its tail."""
-        elements = (row + at).load(lanes, count)
         (row + at).prefetch(lanes)
-        offsets = offsets or self.offsets_from(at, lanes)
+        elements, start, real = ((row + at).load(lanes), at, None) if count is None else _tail(row, at, lanes, count)
+        if real is not None and self.zero_is_neutral:
+            elements = select(real(elements.type), elements, 0)
         before = self.fresh(lanes) if self.ordered else state
-        after = self.step(before, elements, *given, *offsets)
-        if count is not None and not self.zero_is_neutral:
-            after = select(first_lanes(count, lanes, leaves(after)[0].type), after, before)
+        after = self.step(before, elements, *given, *(offsets or self.offsets_from(start, lanes)))
+        if real is not None and not self.zero_is_neutral:
+            after = select(real(leaves(after)[0].type), after, before)
         return self.in_order(state, after) if self.ordered else after
 
 
