@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from kernels.elements import BOOL, INT64, UINT8, Element
+from kernels.elements import BOOL, ELEMENTS, INT64, UINT64, Element
 from kernels.vector.context import POINTER, builder, call_symbol, llvm_type, overload_suffix, target
-from kernels.vector.flow import loop, reserve, when
+from kernels.vector.convert import convert
+from kernels.vector.flow import Var, either, loop, reserve, when
 from kernels.vector.lanes import concatenate, first_lanes, pack, reverse, shuffle
 from kernels.vector.values import Operand, Value, as_value, constant, intrinsic, minimum, unify
 
@@ -62,10 +63,7 @@ class Pointer:
             return Value(
                 call_symbol(f"llvm.masked.load.{overload_suffix(type_)}.p0", type_, arguments), self.type, lanes
             )
-        staged = stack(self.type, lanes)
-        staged.view(UINT8).store(constant(0, UINT8, lanes * self.type.size))
-        _copy_few(staged, self, count, lanes)
-        return staged.load(lanes)
+        return _load_few(self, lanes, count)
 
     def store(self, value: Value, count: Value | None = None) -> None:
         """Store all lanes of `value`, or only the first `count`."""
@@ -94,6 +92,30 @@ def stack(type_: Element, count: int) -> Pointer:
     return Pointer(
         reserve(ir.ArrayType(llvm_type(type_), count), min(CACHE_LINE, type_.size << count.bit_length())), type_
     )
+
+
+def _load_few(source: Pointer, lanes: int, count: Value) -> Value:
+    """A partial vector from one load for each bit of the count, joined in registers: through memory, it would stall."""
+    size = source.type.size
+    loaded = Var(constant(0, source.type, lanes))
+    for whole in either(count == lanes, likely=False):
+        if whole:
+            loaded.value = source.load(lanes)
+            continue
+        rest = constant(0, UINT64)
+        for bit in range((lanes - 1).bit_length()):
+            first, span = source + (count & -(2 << bit)), size << bit
+            if span < 8:
+                grown = Var(rest)
+                with when(count & (1 << bit) != 0):
+                    grown.value = convert(first.view(ELEMENTS[f"uint{8 * span}"]).load(), UINT64) | rest << 8 * span
+            else:
+                grown = Var(concatenate([rest, constant(0, UINT64, rest.lanes)]))
+                with when(count & (1 << bit) != 0):
+                    grown.value = concatenate([first.view(UINT64).load(rest.lanes), rest])
+            rest = grown.value
+        loaded.value = shuffle(range(lanes), rest.view(source.type))
+    return loaded.value
 
 
 def _copy_few(destination: Pointer, source: Pointer, count: Value, most: int) -> None:
