@@ -14,6 +14,7 @@ from numba.core.codegen import JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock as compiler_lock
 
 from kernels.jit import host, store
+from kernels.jit.interrupts import uninterrupted
 from kernels.targets import Target
 from kernels.vector.context import Unit, emitting, unit
 
@@ -83,6 +84,17 @@ def _compile(module: Any, name: str) -> Library:
     return library
 
 
+@uninterrupted()
+def _read_or_compile(emit: Emit, name: str, target: Target) -> None:
+    if stored := store.read(name):
+        _libraries[name] = _codegen().unserialize_library(stored)
+        return
+    emitted, holds_user_code = emit_module(emit, name, target)
+    _libraries[name] = _compile(emitted, name)
+    if not holds_user_code:
+        store.write(name, _libraries[name].serialize_using_object_code())
+
+
 def load(emit: Emit, target: Target, module: str, description: str) -> tuple[Library, str]:
     """The library that `emit`, from `module`, fills, and the name given to `emit`: from memory, from disk or compiled.
 
@@ -92,16 +104,11 @@ def load(emit: Emit, target: Target, module: str, description: str) -> tuple[Lib
     name = "kernel_" + store.key_for(module, repr((description, target, _TOOLCHAIN)))
     with compiler_lock:
         if name not in _libraries:
-            if stored := store.read(name):
-                _libraries[name] = _codegen().unserialize_library(stored)
-            else:
-                emitted, holds_user_code = emit_module(emit, name, target)
-                _libraries[name] = _compile(emitted, name)
-                if not holds_user_code:
-                    store.write(name, _libraries[name].serialize_using_object_code())
+            _read_or_compile(emit, name, target)
         return _libraries[name], name
 
 
+@uninterrupted()
 def compile_scalar_function(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
     """Numba's result of compiling a user's function, with NumPy's error model."""
     compiled = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
