@@ -21,6 +21,7 @@ from kernels.vector import (
     Value,
     Var,
     any_lane,
+    constant,
     each,
     either,
     first_lanes,
@@ -49,6 +50,14 @@ class _Tile(NamedTuple):
     cursor: Cursor
     at: Value  # the first one's index in the output
     width: Value
+
+
+class _Group(NamedTuple):
+    """The results of a tile that are reduced at once."""
+
+    column: Value
+    lanes: int
+    count: Value | None  # type: ignore[assignment]
 
 
 class _Job:
@@ -139,11 +148,11 @@ def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: boo
     plan, lanes = job.plan, lanes_across(reducer, cell, source.accesses[0].step)
     piece = job.index % plan.pieces
 
-    def run_at(top: Cursor, column: Value, count: Value | None, height: Value, origin: Value | int) -> Run:
+    def run_at(top: Cursor, group: _Group, height: Value, origin: Value | int) -> Run:
+        column, lanes, count = group
         if cell != BUNDLES:
-            first = top + column * cell
             shape = (height, job.row_strides, cell, plan.lookahead)
-            return ColumnRun(first, lanes, count, *shape, origin=origin, spacing=plan.spacing)
+            return ColumnRun(top + column * cell, lanes, count, *shape, origin=origin, spacing=plan.spacing)
         used = lanes if count is None else count
 
         def corner(result: Value) -> Cursor:
@@ -157,16 +166,20 @@ def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: boo
 
         return BundleRun(rows, used, plan.length * height, reducer.lanes(mixed=True), firsts)
 
-    def groups(results: Value) -> Iterator[tuple[Value, Value | None]]:
-        if cell != BUNDLES:
-            return vectors(results, lanes)
-        return ((column, minimum(results - column, lanes)) for column in loop(0, results, lanes))
+    def groups(results: Value) -> Iterator[_Group]:
+        """Whole blocks of columns, then the rest a register at a time."""
+        rest, blocks_end = min(lanes, reducer.lanes(mixed=False)), results & -lanes
+        if cell == BUNDLES:
+            rest, blocks_end = lanes, constant(0)
+        else:
+            yield from (_Group(column, lanes, None) for column in loop(0, blocks_end, lanes))
+        yield from (_Group(column, rest, minimum(results - column, rest)) for column in loop(blocks_end, results, rest))
 
     for tile in job.tiles(job.index // plan.pieces):
         if one_run:
-            for column, count in groups(tile.width):
-                total = reducer.summarise(run_at(tile.cursor, column, count, plan.height, 0), None)
-                job.write(spread(total, lanes), tile, column, count)
+            for group in groups(tile.width):
+                total = reducer.summarise(run_at(tile.cursor, group, plan.height, 0), None)
+                job.write(spread(total, group.lanes), tile, group.column, group.count)
             continue
         capacity = tile_capacity(reducer)
         totals = Totals.at(stack(UINT8, capacity * state_bytes(reducer)), reducer, capacity)
@@ -176,12 +189,13 @@ def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: boo
             # Past the whole rows comes what folding left over, as one narrower row.
             whole, row = row < plan.rows, minimum(row, plan.rows)
             top, height = line.moved(job.row_strides, row), select(whole, minimum(plan.height, plan.rows - row), 1)
-            for column, count in groups(tile.width * select(whole, plan.folds, plan.leftover_rows)):
-                total = (totals + column).load(lanes)
-                run = run_at(top, column, count, height, position + row * plan.spacing)
-                _update(
-                    totals + column, reducer.merge(total, spread(reducer.summarise(run, total), lanes)), count, total
-                )
+            for group in groups(tile.width * select(whole, plan.folds, plan.leftover_rows)):
+                old = (totals + group.column).load(group.lanes)
+                own = reducer.summarise(run_at(top, group, height, position + row * plan.spacing), old)
+                new = reducer.merge(old, spread(own, group.lanes))
+                if group.count is not None:
+                    new = select(first_lanes(group.count, group.lanes), new, old)
+                (totals + group.column).store(new)
         narrow = min(lanes, bundle_size())
         if cell == 1 and reducer.commutative:
             _unfold(reducer, totals, plan.folds, tile.width, narrow)
@@ -191,10 +205,6 @@ def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: boo
                     job.write((totals + column).load(narrow), tile, column, count)
                 else:
                     (job.partial(piece, tile) + column).store((totals + column).load(narrow), count)
-
-
-def _update(totals: Totals, new: State, count: Value | None, old: State) -> None:
-    totals.store(new if count is None else select(first_lanes(count, width(new)), new, old))
 
 
 def _unfold(reducer: Reducer, totals: Totals, folds: Value, columns: Value, lanes: int) -> None:

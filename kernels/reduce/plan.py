@@ -181,7 +181,7 @@ def _folds(across: Axis, down: Axis, traits: Traits) -> int:
     folds, lanes = 1, traits.column_lanes
     if traits.commutative and _scaled(across, across[0]) == down[3:]:
         while (folds * across[0] % lanes or folds * across[0] < lanes) and folds * across[0] < 4 * lanes:
-            if 2 * folds * across[0] > traits.tile_capacity or 8 * folds > down[0]:
+            if 2 * folds * across[0] > traits.tile_capacity or (8 if folds * across[0] < 8 else 32) * folds > down[0]:
                 break
             folds *= 2
     return folds

@@ -174,6 +174,8 @@ def row_total(
 ) -> State:
     """The scalar total `before`, merged with a row of any length whose first element has the position `origin`."""
     lanes = reducer.lanes(mixed=True)
+    if reducer.exact and row.source.accesses[0].step not in (1, -1, 2):
+        accumulators = 1  # the loads set the pace, and each copy of them adds to the compile
     longest = lanes * accumulators * reducer.depth
 
     # Loads that straddle cache lines run at half speed. Where grouping cannot change a result, a short first run

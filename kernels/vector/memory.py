@@ -15,6 +15,7 @@ from kernels.vector.values import Operand, Value, as_value, constant, intrinsic,
 
 CACHE_LINE = 64
 PREFETCH_BYTES = 2048  # gains 10% from the third-level cache and from memory; 512 loses 40% from the second
+_MOST_GATHERED = 16  # lanes loaded one by one without a loop; more take too long to compile
 WIDEST_SHUFFLED_STEP = 8  # past this, picking lanes from whole vectors loses to loading them one by one
 
 
@@ -195,6 +196,11 @@ class Line:
             staged.store(constant(0, start.type, lanes))
             for lane in loop(0, count):
                 staged[lane] = (self + lane)._load_stored(1, None)
+            return staged.load(lanes)
+        if step is None and lanes > _MOST_GATHERED:
+            staged = stack(start.type, lanes)
+            for lane in loop(0, lanes, _MOST_GATHERED):
+                (staged + lane).store((self + lane)._load_stored(_MOST_GATHERED, None))
             return staged.load(lanes)
         if step is None:
             return pack([(self + lane)._load_stored(1, None) for lane in range(lanes)])
