@@ -1,7 +1,6 @@
 """The window kernel. It runs a program, so one compiled kernel serves every rank and geometry."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from kernels.elements import FLOAT64, INT64, Element
 from kernels.jit.routine import Task
@@ -24,15 +23,10 @@ from kernels.vector import (
     when,
 )
 from kernels.window.folds import Fold
-from kernels.window.program import MODES, MOST_TAPS, PASS_KINDS, STORED_TAPS, Axis, Head, Pass, ResultRow
+from kernels.window.program import MODES, MOST_TAPS, PASS_KINDS, STORED_TAPS, Axis, Head, Pass, ResultRow, read_record
 from kernels.window.rows import Loader, clamp, cover, own_scratch
 
 _PADDING = int(INT64.lowest)  # in place of an offset in x
-
-
-def _record(kind: Any, start: Pointer, index: Operand = 0) -> Any:
-    size = len(kind._fields)
-    return kind(*(start[index * size + field] for field in range(size)))
 
 
 def _offset(position: Value, axis: Axis, mode: Value) -> Value:
@@ -55,7 +49,7 @@ class _Tile:
     """One worker's tile, on its way from x to the result."""
 
     def __init__(self, fold: Fold, program: Pointer, shared: Pointer, worker: Value, fill: Value) -> None:
-        self._fold, self.head = fold, _record(Head, program)
+        self._fold, self.head = fold, read_record(Head, program)
         head, padding = self.head, fold.padding(fill)
         self._axes = program + len(Head._fields)
         self._passes = self._axes + head.axes * len(Axis._fields)
@@ -73,7 +67,7 @@ class _Tile:
         rest, rows, first_cell, first_result = Var(number), Var(1), Var(0), Var(0)
         offsets[0] = 0
         for index in loop(head.axes - 1, -1, -1):
-            axis = _record(Axis, self._axes, index)
+            axis = read_record(Axis, self._axes, index)
             output = minimum(rest.value % axis.tiles * axis.outputs, axis.last)
             rest.value //= axis.tiles
             first_result.value += output * axis.result_step
@@ -93,7 +87,7 @@ class _Tile:
 
     def load(self, x: Line, rows: Value, first_cell: Value) -> None:
         """Lift the cells, padding included."""
-        head, loader, axis = self.head, self._loader, _record(Axis, self._axes, self.head.axes - 1)
+        head, loader, axis = self.head, self._loader, read_record(Axis, self._axes, self.head.axes - 1)
         low = clamp(-first_cell, 0, axis.extent)
         high = clamp(axis.length - first_cell, low, axis.extent)
         repeated = (head.mode != MODES.index("constant")) & (high - low < axis.extent)
@@ -136,7 +130,7 @@ class _Tile:
     def fold(self) -> None:
         """Make the passes. Each may write up to a vector past the end of a row."""
         for number in loop(0, self.head.passes):
-            step = _record(Pass, self._passes, number)
+            step = read_record(Pass, self._passes, number)
             for plane_number in loop(0, self._fold.planes):
                 plane = self._planes[0] + plane_number * self.head.plane_size
                 for kind, (tap_count, lane_step) in enumerate(PASS_KINDS):
@@ -163,7 +157,7 @@ class _Tile:
         for tap_count in range(1, STORED_TAPS + 1):
             with when(head.result_taps == tap_count):
                 for number in loop(0, head.result_rows):
-                    row, taps = _record(ResultRow, self._result_rows, number), head[-STORED_TAPS:][:tap_count]
+                    row, taps = read_record(ResultRow, self._result_rows, number), head[-STORED_TAPS:][:tap_count]
                     sources = [[plane + (row.source + tap) for tap in taps] for plane in self._planes]
                     for index, partial in cover(head.result_length, self._lanes):
                         results = self._fold.lower([self._merged(plane, index) for plane in sources], volume)

@@ -6,14 +6,22 @@ drawn back to end with the results.
 
 from typing import Any, NamedTuple
 
+from kernels.vector import Operand, Pointer
+
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 MOST_TAPS, STORED_TAPS = 5, 3
 # (taps, distance between the lanes' sources) of each kind of pass; None is a distance that is known only at run time.
 PASS_KINDS = (*((taps, 1) for taps in range(1, MOST_TAPS + 1)), (1, 2), (2, 2), (3, 2), (1, 3), (1, None))
 
 
+def read_record(kind: Any, start: Pointer, index: Operand = 0) -> Any:
+    """One of an array of records, with run-time values for its fields."""
+    size = len(kind._fields)
+    return kind(*(start[index * size + field] for field in range(size)))
+
+
 class Sweep(NamedTuple):
-    """How windows move along one axis of x. This is what a program is made from, and is no part of it."""
+    """How windows move along one axis of x."""
 
     length: int
     x_stride: int

@@ -20,7 +20,7 @@ _ROW_COST, _TILE_COST = 256, 1024
 _TASK_BYTES = 64 << 10
 
 
-def _merged(sweeps: Sequence[Sweep]) -> list[Sweep]:
+def merge_plain_axes(sweeps: Sequence[Sweep]) -> list[Sweep]:
     """The same work over as few axes as possible, and at least one."""
     merged: list[Sweep] = []
     for sweep in sweeps:
@@ -90,8 +90,7 @@ class Layout:
     """How a call is carried out. Sweeps come in the order in which the result is C-ordered, and none is empty."""
 
     def __init__(self, sweeps: Sequence[Sweep], fold: Fold, lanes: int, mode: str) -> None:
-        self._sweeps = sweeps = _merged(sweeps)
-        self._mode = mode
+        self._sweeps, self._mode = sweeps, mode
         self._tile = tile = _choose_tile(sweeps, fold.size * fold.planes)
         self._unit = math.prod(tile.extents[tile.row_axis + 1 :])
         rooms = list(tile.extents)
@@ -108,7 +107,6 @@ class Layout:
         self.scratch_bytes = -(-scratch_bytes // CACHE_LINE) * CACHE_LINE
         self.tasks = -(-math.prod(self._counts) // self._task_tiles)
         self.work_bytes = math.prod(self._counts) * self._tile_bytes * (2 + len(self._schedule.passes))
-        self.lane_stride = sweeps[-1].x_stride
 
     def _row_room(self, lanes: int) -> int:
         """Cells from one row to the next. A few spare ones keep rows aligned, and let a strided pass run on across them."""
@@ -152,7 +150,7 @@ class Layout:
         head = Head(
             math.prod(self._counts), self._task_tiles, self.scratch_bytes, schedule.size, self._table_size,
             MODES.index(self._mode), math.prod(sweep.window for sweep in sweeps), len(axes), self._unit,
-            self.lane_stride, self._pitch, len(schedule.passes), len(result_rows), result_length,
+            sweeps[-1].x_stride, self._pitch, len(schedule.passes), len(result_rows), result_length,
             len(schedule.result_taps), *(schedule.result_taps + [0] * STORED_TAPS)[:STORED_TAPS],
         )  # fmt: skip
         records = [field for record in (head, *axes, *schedule.passes) for field in record]
