@@ -19,7 +19,8 @@ from kernels.vector import Access
 from kernels.window.folds import fold_for
 from kernels.window.kernel import emit_window
 from kernels.window.program import MODES, Sweep
-from kernels.window.stencil import Stencil, emit_stencil
+from kernels.window.bands import Bands
+from kernels.window.stencil import emit_stencil
 from kernels.window.tiling import Layout, merge_plain_axes
 
 Sizes = int | Sequence[int]
@@ -184,16 +185,16 @@ def _plan(
         return plan_of(None, (), 0, shape, order, result)
 
     ordered, lanes = merge_plain_axes([sweeps[axis] for axis in order]), settings.target.vector_bits // (8 * fold.size)
-    stencil = Stencil.of(ordered, mode, element, lanes)
-    layout = stencil or Layout(ordered, fold, lanes, mode)
+    bands = Bands.of(ordered, mode, element, lanes)
+    layout = bands or Layout(ordered, fold, lanes, mode)
     if layout.scratch_bytes > max(_SCRATCH_BYTES, _SCRATCH_BYTES_PER_ELEMENT * math.prod(x_shape)):
         raise ValueError(
             f"window={window!r} with dilation={dilation!r} reaches so far into the padding"
             f" that it needs {layout.scratch_bytes >> 20} MB of working memory"
         )
     access = Access.of(element, ordered[-1].x_stride, swapped=not x_dtype.isnative)
-    if stencil:
-        routine = Routine(emit_stencil, settings.target, (fold, access, result, stencil.shape))
+    if bands:
+        routine = Routine(emit_stencil, settings.target, (fold, access, result, bands.shape))
     else:
         routine = Routine(emit_window, settings.target, (fold, access, result))
     tasks = job(routine, layout.tasks, layout.work_bytes, settings.threads)

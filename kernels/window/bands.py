@@ -1,0 +1,135 @@
+"""Which calls the stencil kernel takes, and how they are cut into bands of rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernels.elements import Element
+from kernels.vector import CACHE_LINE
+from kernels.window.program import Sweep
+
+# These bound the set of kernels. Past them, passes over a tile are as fast.
+_LONGEST_SIDE, _DEEPEST, _LONGEST_STRIDE, _WIDEST_GAP, _MOST_LOADS = 7, 3, 4, 4, 18
+_LONGEST_ROW, _FEWEST_ROWS = 1 << 16, 3
+_BAND_BYTES, _TASK_BYTES = 16 << 10, 64 << 10
+_BAND_WINDOWS = 6  # a band rereads the rows that it shares with the one before
+_PREFETCH_BYTES = 256
+_PAGE = 4096
+
+
+class Shape(NamedTuple):
+    """What is compiled in."""
+
+    depth: int  # the window's three sides
+    height: int
+    width: int
+    down: int  # the strides from row to row, and along a row
+    along: int
+    gap: int | None  # between a window's cells in a row; None if it is wide, and known only at run time
+    parts: int  # vectors loaded from a row: consecutive ones, or with no `gap`, one for each of the window's columns
+
+
+class Walk(NamedTuple):
+    """The head of the program. The `Sweep`s of the depth, the height and the row follow it."""
+
+    bands: Any
+    task_bands: Any
+    slice_bands: Any
+    band_rows: Any
+    batch_stride: Any
+    reach: Any  # the cells from the start of the first part to the end of the last
+    readable: Any  # the number of byte offsets in x from which that many cells can be read
+    prefetch: Any  # bytes ahead in x
+    prefetch_results: Any
+    scratch_bytes: Any
+
+
+def _as_slices(sweeps: Sequence[Sweep]) -> tuple[Sweep, ...]:
+    """The sweeps as (batch, depth, height, row), or as more than four if they do not fit."""
+    *outer, row = sweeps
+    if row.is_plain and len(outer) > 1 and outer[-1].stride == 1 and outer[-1].x_stride == row.length * row.x_stride:
+        pixels, unit = outer.pop(), row.length  # channels become part of the row, as a dilation
+        row = Sweep(
+            pixels.length * unit, row.x_stride, pixels.window, 1, pixels.dilation * unit, pixels.before * unit,
+            pixels.outputs * unit,
+        )  # fmt: skip
+    single = Sweep.plain(1, 0)
+    height = outer.pop() if outer else single
+    depth = outer.pop() if outer and (len(outer) > 1 or not outer[-1].is_plain) else single
+    return *(outer or [single]), depth, height, row
+
+
+def _dense_bytes(sweeps: Sequence[Sweep], size: int) -> int:
+    """The bytes from x's first element to the end of its last, or 0 if it is not safe to read all of them."""
+    end = size
+    for sweep in reversed(sweeps):
+        if sweep.length == 0 or (sweep.length > 1 and not 0 < sweep.x_stride < end + _PAGE):
+            return 0
+        end += (sweep.length - 1) * sweep.x_stride
+    return end
+
+
+@dataclass(frozen=True)
+class Bands:
+    """How a call with a small window is carried out."""
+
+    shape: Shape
+    walk: Walk
+    sweeps: tuple[Sweep, ...]
+    work_bytes: int
+
+    @staticmethod
+    def of(sweeps: Sequence[Sweep], mode: str, element: Element, lanes: int) -> "Bands | None":
+        """The bands for merged `sweeps`, if the stencil kernel suits them."""
+        *outer, batch, depth, height, row = slices = _as_slices(sweeps)
+        size, cells = element.size, row.extent(row.outputs)
+        gap = row.dilation if row.dilation <= _WIDEST_GAP else None
+        parts = -(-min(cells, row.extent(lanes)) // lanes) if gap else row.window
+        shape = Shape(depth.window, height.window, row.window, height.stride, row.stride, gap, parts)
+        end = _dense_bytes(slices, size)
+        if (
+            outer
+            or not (end and batch.is_plain and row.x_stride == size and height.dilation == 1)
+            or (row.stride > 1 and row.dilation > 1)
+            or (mode != "constant" and any(sweep.padding for sweep in sweeps))
+            or max(shape.height, shape.width) > _LONGEST_SIDE
+            or max(shape.down, shape.along) > _LONGEST_STRIDE
+            or shape.depth > _DEEPEST
+            or shape.depth * shape.parts * shape.down > _MOST_LOADS
+            or height.outputs < _FEWEST_ROWS
+            or max(cells, row.length) > _LONGEST_ROW
+        ):
+            return None
+        row_bytes = (cells + lanes) * size * height.stride * depth.window
+        rows = max(_BAND_BYTES // row_bytes, _BAND_WINDOWS * (height.window - height.stride) // height.stride, 4)
+        rows = -(-height.outputs // -(-height.outputs // rows))
+        slice_bands = -(-height.outputs // rows)
+        bands = batch.length * depth.outputs * slice_bands
+        reach = parts * lanes if gap else row.span - 1 + lanes
+        if row.length * size > 4 * _PREFETCH_BYTES:  # further along the same row
+            prefetch = _PREFETCH_BYTES, _PREFETCH_BYTES // size
+        else:  # in the next band
+            ahead = max(rows, -(-8 * _PREFETCH_BYTES // (row.length * size * height.stride)))
+            prefetch = ahead * height.stride * height.x_stride, ahead * row.outputs
+        walk = Walk(
+            bands, -(-_TASK_BYTES // (rows * row_bytes)), slice_bands, rows, batch.x_stride, reach,
+            max(0, end - reach * size + 1), *prefetch, -(-reach * size // CACHE_LINE) * CACHE_LINE,
+        )  # fmt: skip
+        return Bands(shape, walk, (depth, height, row), 3 * bands * rows * row_bytes)
+
+    @property
+    def tasks(self) -> int:
+        """How many tasks the bands make."""
+        return int(-(-self.walk.bands // self.walk.task_bands))
+
+    @property
+    def scratch_bytes(self) -> int:
+        """Scratch memory for each worker."""
+        return int(self.walk.scratch_bytes)
+
+    def program(self) -> NDArray[np.int64]:
+        """What the kernel reads."""
+        return np.array([field for record in (self.walk, *self.sweeps) for field in record], np.int64)
