@@ -1,0 +1,86 @@
+"""The order of imports, and which layers may know what."""
+
+import ast
+import graphlib
+import re
+
+import pytest
+
+from tests.support import ROOT
+
+# Each part of `kernels` may import only from the rows above its own. Any that is not listed is a family of kernels.
+FAMILIES = "<the families>"
+LAYERS = [{"elements", "targets"}, {"vector"}, {"jit", "odometer"}, {"operators"}, {FAMILIES}, {"registry"}]
+KNOW_INSTRUCTION_SETS = ("kernels.vector", "kernels.jit", "kernels.targets", "kernels.registry")
+ASKS_ABOUT_NUMPY = {"kernels.order.quicksort"}  # which instructions NumPy's own sort has, not our kernels
+
+SOURCES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path.read_text(encoding="utf-8")
+    for package in ("kernels", "dispatch")
+    for path in (ROOT / package).rglob("*.py")
+}
+
+
+def imports_of(module):
+    for node in ast.walk(ast.parse(SOURCES[module])):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{module} has a relative import"
+            inner = [f"{node.module}.{alias.name}" for alias in node.names]
+            yield from (name if name in SOURCES else node.module for name in inner)
+
+
+IMPORTS = {module: set(imports_of(module)) for module in SOURCES}
+
+
+def importers(of, among):
+    return [
+        module
+        for module, names in IMPORTS.items()
+        if module.startswith(among) and any(f"{name}.".startswith(f"{of}.") for name in names)
+    ]
+
+
+def layer_of(module):
+    part = module.split(".")[1]
+    return next((index for index, layer in enumerate(LAYERS) if part in layer), LAYERS.index({FAMILIES}))
+
+
+@pytest.mark.parametrize(
+    ("package", "forbidden"),
+    [
+        ("kernels", "dispatch"),
+        ("dispatch", "llvmlite"),
+        *((package, other) for package in ("kernels", "dispatch") for other in ("bench", "tests")),
+    ],
+)
+def test_forbidden_imports(package, forbidden):
+    assert importers(forbidden, package) == []
+
+
+def test_only_the_vector_layer_and_the_compiler_touch_llvm():
+    assert {module.split(".")[1] for module in importers("llvmlite", "kernels")} == {"vector", "jit"}
+
+
+def test_layers_look_only_down():
+    upward = [
+        (module, name)
+        for module, names in IMPORTS.items()
+        for name in names
+        if module.startswith("kernels.") and name.startswith("kernels.") and layer_of(name) > layer_of(module)
+    ]
+    assert upward == []
+
+
+def test_there_is_no_import_cycle():
+    graph = {module: names & SOURCES.keys() for module, names in IMPORTS.items()}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(SOURCES)
+
+
+def test_algorithms_name_no_instruction_set():
+    """Comments may say where a figure was measured, so only code and strings count."""
+    names = re.compile(r"avx|\bneon|\bsse\d|x86|aarch64|asimd", re.IGNORECASE)
+    naming = {module for module, source in SOURCES.items() if names.search(ast.unparse(ast.parse(source)))}
+    assert "kernels.targets" in naming
+    assert {module for module in naming if not module.startswith(KNOW_INSTRUCTION_SETS)} <= ASKS_ABOUT_NUMPY
