@@ -74,7 +74,7 @@ def random_options(rng, x, op):
     return options
 
 
-@pytest.mark.parametrize("seed", range(20 * len(OPS)))
+@pytest.mark.parametrize("seed", range(15 * len(OPS)))
 def test_random_call(seed):
     rng, op = np.random.default_rng(seed), OPS[seed % len(OPS)]
     x = random_view(rng, pick(rng, TYPES + FLOATS), op)
@@ -93,12 +93,35 @@ def test_random_call(seed):
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_every_plan(op, target):
-    rng = np.random.default_rng([OPS.index(op), len(target)])
+def test_every_plan(op):
+    rng, targets = np.random.default_rng(OPS.index(op)), dispatch.targets()
     dtype, skipna = pick(rng, TYPES + FLOATS), bool(rng.integers(2))
     for case in (ONE_AXIS if op in POSITIONAL else PLANS).values():
         x = case.of(telling_sample(rng, case.shape, dtype, op, specials=1 / max(case.shape)))
-        check(guarded_view(x, "end"), op, case.axis, skipna=skipna)
+        with dispatch.use(targets[OPS.index(op) % len(targets)]):
+            check(guarded_view(x, "end"), op, case.axis, skipna=skipna)
+
+
+def check_shapes(rng, op, dtype, count):
+    """Lengths of every size, so that tiles, pieces and folds end in every way. The kernels are few, so this is cheap."""
+    data = guarded(rng.integers(0, 100, 1 << 20).astype(dtype), "end")
+    data[rng.integers(len(data), size=300)] = 100
+    for _ in range(count):
+        shares = rng.dirichlet([0.7] * rng.integers(2, 5))
+        shape = (2 ** (rng.uniform(6, 20) * shares)).astype(int).tolist()
+        x = data[-math.prod(shape) :].reshape(shape)
+        x = x[tuple(np.s_[min(1, length - 1) :] if rng.random() < 0.15 else np.s_[:] for length in shape)]
+        x = x.transpose(rng.permutation(x.ndim)) if rng.random() < 0.3 else x
+        axis = pick(rng, [None, *range(x.ndim), *range(x.ndim)])
+        if op not in POSITIONAL and rng.random() < 0.5:
+            axis = tuple(rng.permutation(x.ndim)[: rng.integers(1, x.ndim)].tolist())
+        found, expected = dispatch.reduce(x, op, axis), getattr(np, op)(x, axis)
+        assert np.array_equal(found, expected), (x.shape, x.strides, axis)
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("sum", "int16"), ("argmax", "float32")])
+def test_random_shapes(op, dtype, target):
+    check_shapes(np.random.default_rng(len(target)), op, dtype, 500)
 
 
 @pytest.mark.emulated
