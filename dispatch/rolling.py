@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from dispatch.arrays import Array, as_array, degrees_of_freedom, one_axis, result_element, whole_number
+from dispatch.arrays import Array, as_array, one_axis, result_element, whole_number
+from dispatch.operands import checked_ddof
 from dispatch.operators import OperatorLike, resolve
 from dispatch.selection import Settings, current
 from dispatch.sliding import Plan, memory_order, plan_of
@@ -70,9 +71,9 @@ def _plan(
     ddof: Any,
     dtype: Any,
 ) -> Plan:
-    element = element_of(x_dtype)
-    statistic, natural = statistic_for(str(resolve(op, STATISTICS, functions=False)), element)
-    window, axis, ddof = whole_number(window, "window", 1), one_axis(axis, len(shape)), degrees_of_freedom(ddof)
+    element, name = element_of(x_dtype), str(resolve(op, STATISTICS, functions=False))
+    statistic, natural = statistic_for(name, element)
+    window, axis, ddof = whole_number(window, "window", 1), one_axis(axis, len(shape)), checked_ddof(ddof, name)
     min_count = window if min_count is None else whole_number(min_count, "min_count", 1)
     if min_count > window:
         raise ValueError(f"min_count={min_count} is more than window={window} can hold")

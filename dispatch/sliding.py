@@ -29,7 +29,7 @@ def plan_of(
     order: tuple[int, ...],
     result: Element,
 ) -> Plan:
-    """Run `job(x, result, scratch, *arguments)` for a result of `shape` that is C-ordered in `order`, unless it is empty."""
+    """Run `job(x, result, scratch, *arguments)`, if any, for a result of `shape` that is C-ordered in `order`."""
     dtype, stored_shape = result.dtype, tuple(shape[axis] for axis in order)
     back = None if order == tuple(sorted(order)) else tuple(order.index(axis) for axis in range(len(order)))
     run, scratch_words = (job.run, (job.workers * scratch_bytes + CACHE_LINE) // 8) if job else (None, 0)

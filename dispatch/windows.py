@@ -10,16 +10,17 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from dispatch.arrays import Array, as_array, axes_of, result_element, scalar_of, whole_number
 from dispatch.operators import OperatorLike, resolve
+from dispatch.reduction import reduce
 from dispatch.selection import Settings, current
 from dispatch.sliding import Plan, memory_order, plan_of
 from dispatch.threads import job
 from kernels.elements import element_of
 from kernels.jit.routine import Routine
 from kernels.vector import Access
+from kernels.window.bands import Bands
 from kernels.window.folds import fold_for
 from kernels.window.kernel import emit_window
 from kernels.window.program import MODES, Sweep
-from kernels.window.bands import Bands
 from kernels.window.stencil import emit_stencil
 from kernels.window.tiling import Layout, merge_plain_axes
 
@@ -177,6 +178,9 @@ def _plan(
     fold = fold_for(name, element, volume, skip_nan=bool(skipna), skip_padding=skip_padding)
     shape, order = tuple(sweep.outputs for sweep in sweeps), memory_order(x_shape, x_strides)
     result, (window, _, padding, _, dilation) = result_element(fold.result, dtype), sizes
+    whole = tuple(axis for axis, sweep in enumerate(sweeps) if not sweep.is_plain)
+    if whole and all(sweeps[axis].is_whole for axis in whole):  # global pooling
+        return lambda x, out: reduce(x, name, whole, keepdims=True, skipna=skipna, dtype=dtype, out=out)
     try:
         np.empty(shape, result.dtype)  # untouched, so this costs nothing
     except (MemoryError, ValueError):

@@ -1,6 +1,6 @@
 """How a rolling call is cut into lanes and tasks. These functions keep to the Python that Numba can compile.
 
-`shape` and `strides` (in bytes) are those of a non-empty `x`, with its axes in the order in which the result is C-ordered.
+`shape` and `strides` (in bytes) are those of a non-empty `x`, with its axes in the result's memory order.
 """
 
 from collections.abc import Sequence

@@ -90,7 +90,7 @@ class _Column:
 
 
 class _Chunks:
-    """The passes over one chunk. If values are `counted`, states and totals end in their count; otherwise in nothing."""
+    """The passes over one chunk. States and totals are tuples, which end in a count if values are `counted`."""
 
     def __init__(self, statistic: Statistic, geometry: Geometry, ddof: Value, counted: bool) -> None:
         self.statistic, self.counted = statistic, counted
@@ -114,7 +114,7 @@ class _Chunks:
         return values if self.counted else self.statistic.lift(values)
 
     def merge(self, left: State, right: State) -> State:
-        """Two totals as one."""
+        """Two totals as one. Only `left` keeps all its precision, so the one that is still growing goes there."""
         return self.statistic.reducer.merge(left[0], right[0]), *([left[1] + right[1]] if self.counted else [])
 
     def _add(self, state: State, held: Value, share: Value, earlier: Value | None = None) -> State:
@@ -255,12 +255,12 @@ class _Sweep:
             for number in loop(ceil_divide(self._geometry.window, chunks.statistic.chunk), 0, -1):
                 own = totals[number * self._width + column]
                 totals[number * self._width + column] = following.value
-                following.value = chunks.merge(own, following.value)
+                following.value = chunks.merge(following.value, own)
             totals[column] = chunks.no_total
 
 
 def emit_rolling(task: Task, statistic: Statistic, access: Access, result: Element, along: bool, counted: bool) -> None:
-    """Arguments: x, the C-ordered result, scratch (see `own_scratch`), the plan from `make_plan`, and ddof as a float."""
+    """Arguments: x, the C-ordered result, scratch (see `own_scratch`), `make_plan`'s plan, and ddof as a float."""
     x, out, shared, plan, ddof = task.pointer(), task.pointer(result), task.pointer(), task.pointer(), task.real()
     geometry = Geometry(*(plan[field] for field in range(HEAD)))
     spare = own_scratch(shared, task.worker, geometry.scratch_bytes).view(statistic.work)

@@ -62,7 +62,7 @@ class _Tile:
         self._cell_offsets = self._row_offsets + head.table_size
 
     def locate(self, number: Value) -> tuple[Value, Value, Value]:
-        """List the offsets of a tile's rows in x. Gives their number, its first cell along them, and its first result."""
+        """List where a tile's rows are in x. Gives their number, its first cell along them, and its first result."""
         head, offsets = self.head, self._row_offsets
         rest, rows, first_cell, first_result = Var(number), Var(1), Var(0), Var(0)
         offsets[0] = 0

@@ -42,6 +42,11 @@ class Sweep(NamedTuple):
         return self == Sweep.plain(self.length, self.x_stride)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether there is one window, which holds all of the axis and nothing else."""
+        return self.window == self.length and self.padding == 0
+
+    @property
     def span(self) -> int:
         """The cells from a window's first to its last."""
         return self.dilation * (self.window - 1) + 1

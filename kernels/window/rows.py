@@ -18,7 +18,7 @@ def clamp(value: Value, low: Operand, high: Operand) -> Value:
 
 
 def cover(count: Value, lanes: int) -> Iterator[tuple[Value | int, Value | None]]:
-    """Like `vectors`, for work that may be done twice: the last vector is drawn back, so only short rows are partial."""
+    """Like `vectors`, for work that may be repeated: the last vector is drawn back, so only short rows are partial."""
     for long_enough in either(count >= lanes):
         if long_enough:
             last = count - lanes

@@ -100,10 +100,14 @@ class _Walker:
             return self._merged(parts)
         whole = concatenate(parts + parts[:1] * (-len(parts) % (1 << (len(parts) - 1).bit_length())))
         # Lanes that would lie past the parts have no result, so any cell will do for them.
-        columns = [range(tap * shape.gap, tap * shape.gap + lanes * shape.along, shape.along) for tap in range(shape.width)]
+        columns = [
+            range(tap * shape.gap, tap * shape.gap + lanes * shape.along, shape.along) for tap in range(shape.width)
+        ]
         return self._merged([shuffle((cell % (len(parts) * lanes) for cell in cells), whole) for cells in columns])
 
-    def descend(self, origin: Value, layer: Value, top: Value, rows: Value, column: Value, out: Value, stop: Value) -> None:
+    def descend(
+        self, origin: Value, layer: Value, top: Value, rows: Value, column: Value, out: Value, stop: Value
+    ) -> None:
         """Write `rows` vectors from the result's element `out` down. They may run on past a row, but not past `stop`."""
         shape, depth, height = self._shape, self.depth, self.height
         first, slices = column * shape.along - self.row.before, []
@@ -116,7 +120,13 @@ class _Walker:
             self._walk(slices, first, top * shape.down - height.before, rows, out, stop if at_edge else None)
 
     def _walk(
-        self, slices: Sequence[tuple[Value, Value]], first: Value, top: Value, rows: Value, out: Value, stop: Value | None
+        self,
+        slices: Sequence[tuple[Value, Value]],
+        first: Value,
+        top: Value,
+        rows: Value,
+        out: Value,
+        stop: Value | None,
     ) -> None:
         shape, at_edge = self._shape, stop is not None
         own_bits, shared = self._own_bits(first) if at_edge else [], max(0, shape.height - shape.down)

@@ -109,7 +109,7 @@ class Layout:
         self.work_bytes = math.prod(self._counts) * self._tile_bytes * (2 + len(self._schedule.passes))
 
     def _row_room(self, lanes: int) -> int:
-        """Cells from one row to the next. A few spare ones keep rows aligned, and let a strided pass run on across them."""
+        """Cells from one row to the next. A few spare ones align the rows, and let a strided pass run across them."""
         tile, stride = self._tile, self._sweeps[self._tile.row_axis].stride
         extent = tile.extents[tile.row_axis]
         for multiple in (math.lcm(lanes // math.gcd(lanes, self._unit), stride), stride):
