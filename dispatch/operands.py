@@ -37,6 +37,10 @@ def typed(op: str | Compiled, stored: Any, transform: UserFunction | None, skipn
     widens = op in _WIDENING and wanted.is_float and reducer.result is not FLOAT64
     if widens and (wanted is FLOAT64 or not element.is_float):
         return reducer_of(op, FLOAT64, skipna=skipna and element.is_float), wanted, FLOAT64
+    if isinstance(op, Compiled) and wanted != element:
+        # The operator's own result would be rounded to a narrow type first.
+        computed = each(lambda of: of.computed, element)
+        return reducer_of(op, computed, skipna=skipna), wanted, computed
     return reducer, wanted, None
 
 

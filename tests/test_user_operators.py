@@ -164,6 +164,14 @@ def test_a_commutative_operator_takes_several_axes():
     assert_identical(dispatch.reduce(x, Operator(larger, commutative=True), (0, 2)), x.max((0, 2)))
 
 
+def test_dtype_converts_a_narrow_result_once():
+    x = np.array([256, 1], "bfloat16")  # which cannot hold 257
+    assert_identical(dispatch.reduce(x, add, dtype=np.float32), np.float32(257))
+    assert_identical(dispatch.scan(x, add, dtype=np.float32), np.float32([256, 257]))
+    assert_identical(dispatch.segment_reduce(x, add, [0, 2], dtype=np.float32), np.float32([257]))
+    assert dispatch.reduce((np.ones(2, np.int8), x), affine, dtype=np.float64) == (1, 257)
+
+
 def test_last_number():
     x = np.full((3, 70_001), np.nan)
     x[0, 5], x[1, [3, 69_000]] = 1, [2, 3]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernels.elements import Element
 from kernels.jit.functions import UserFunction
 from kernels.vector import Access, Line, Operand, Pointer, Value, convert, each, first_lanes, leaves, select
 from kernels.vector.memory import PREFETCH_BYTES
@@ -19,7 +18,7 @@ class Source:
     access: Any  # an Access, or a tuple of them for a tuple of arrays
     transform: UserFunction | None = None
     hides_filler: bool = False  # whether spare lanes must repeat real elements, because a user's operator gets them
-    widened: Element | None = None  # the type that elements are converted to, after the transform
+    widened: Any = None  # the type or types that elements are converted to, after the transform
 
     @property
     def accesses(self) -> list[Access]:
@@ -54,7 +53,7 @@ class Cursor:
     def load(self, lanes: int = 1, count: Value | None = None) -> Any:
         """`lanes` elements, or `count` of them followed by zero bits (by repeats, if the source `hides_filler`)."""
         elements = self._transformed(lanes, count)
-        return convert(elements, self.source.widened) if self.source.widened else elements
+        return each(convert, elements, self.source.widened) if self.source.widened else elements
 
     def _transformed(self, lanes: int, count: Value | None) -> Any:
         source = self.source
