@@ -138,7 +138,10 @@ def _source(given: Any, dst: Array, dtype: Any, *, listed: bool) -> Array:
             f"src is a list that holds {given!r:.40}, which is ambiguous; pass np.array(src), or a list of arrays"
         )
     if type(given) in (bool, int, float):
-        return scalar_of(given, element_of(dst.dtype, "dst"), "src")
+        element = element_of(dst.dtype, "dst")
+        if abs(given) == math.inf and not element.has_infinity:  # `scalar_of` would take it for the largest value
+            raise ValueError(f"src={given!r} does not fit {element}")
+        return scalar_of(given, element, "src")
     src = as_array(_read_as(given, dtype, "src"), "src")
     if dtype is None or getattr(given, "dtype", None) == src.dtype:
         return src

@@ -68,6 +68,7 @@ def add(left, right):
         (lambda out: combine(out, [ROW, ROW.astype(float)], "sum"), TypeError, "src.*float64"),
         (lambda out: combine(out.view(np.float16)[:4], ROW, "sum"), TypeError, "src.*float32"),
         (lambda out: combine(out, [1, 2, 3, 4], "sum"), TypeError, "src.*ambiguous"),
+        (lambda out: combine(out.view("float8_e4m3fn"), np.inf, "sum"), ValueError, "src=inf"),
         (lambda out: combine(out, MASKED, "sum"), TypeError, "src.*masked"),
         (lambda out: combine(MASKED, ROW, "sum"), TypeError, "dst.*masked"),
         (lambda out: (combine(ROW.copy(), ROW, "sum"), combine(ROW, out, "sum")), ValueError, "dst.*read-only"),
