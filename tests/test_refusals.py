@@ -1,4 +1,4 @@
-"""Bad arguments to `reduce`, `combine`, `block_reduce` and `adjacent_difference`: a clear error, and nothing written."""
+"""Bad arguments to reduce, combine, block_reduce and adjacent_difference: a clear error, and nothing written."""
 
 import array
 import fractions

@@ -185,7 +185,7 @@ def test_skipna_and_identity():
     assert_identical(dispatch.reduce(x[:, :0], Operator(add, identity=0), 1), [0.0, 0.0])
     assert_identical(dispatch.reduce(x[:, :0], operator, 1, initial=4), [4.0, 4.0])
     assert dispatch.reduce((x[0, :0], x[0, :0]), Operator(affine, identity=(1, 0))) == (1, 0)
-    with pytest.raises(ValueError, match=r"strict_add.*identity"):
+    with pytest.raises(ValueError, match=r"strict_add.*initial"):
         dispatch.reduce(x[:, :0], operator, 1)
 
 
