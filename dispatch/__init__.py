@@ -10,6 +10,7 @@ _OUR_KERNELS = str(Path(__file__).parents[1] / "kernels")
 if _OUR_KERNELS not in kernels.__path__:
     kernels.__path__.append(_OUR_KERNELS)
 
+from dispatch import njit as _njit  # noqa: F401 (tells Numba about the calls)
 from dispatch.blocks import block_reduce
 from dispatch.elementwise import adjacent_difference, combine
 from dispatch.keys import reduce_by_key, run_length, scan_by_key

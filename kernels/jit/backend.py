@@ -12,6 +12,7 @@ import numba
 from llvmlite import binding, ir
 from numba.core.codegen import JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock as compiler_lock
+from numba.core.environment import Environment
 
 from kernels.jit import host, store
 from kernels.jit.interrupts import uninterrupted
@@ -23,6 +24,8 @@ Emit = Callable[[str], None]  # fills the current module, given a name that no o
 
 _TOOLCHAIN = (numba.__version__, llvmlite.__version__, sys.version, binding.get_process_triple(), int(numba.config.OPT))
 _libraries: dict[str, Library] = {}
+_object_code: dict[str, bytes] = {}
+_parcels: dict[str, "Parcel"] = {}
 
 if sys.platform != "win32":  # a child forked in the middle of a compile would inherit the lock, held for ever
     os.register_at_fork(
@@ -84,15 +87,22 @@ def _compile(module: Any, name: str) -> Library:
     return library
 
 
+def _object_code_in(serialised: Any) -> bytes:
+    _, _, (object_code, _) = serialised
+    return bytes(object_code)
+
+
 @uninterrupted()
 def _read_or_compile(emit: Emit, name: str, target: Target) -> None:
     if stored := store.read(name):
         _libraries[name] = _codegen().unserialize_library(stored)
-        return
-    emitted, holds_user_code = emit_module(emit, name, target)
-    _libraries[name] = _compile(emitted, name)
-    if not holds_user_code:
-        store.write(name, _libraries[name].serialize_using_object_code())
+    else:
+        emitted, holds_user_code = emit_module(emit, name, target)
+        _libraries[name] = _compile(emitted, name)
+        if holds_user_code:
+            return
+        store.write(name, stored := _libraries[name].serialize_using_object_code())
+    _object_code[name] = _object_code_in(stored)
 
 
 def load(emit: Emit, target: Target, module: str, description: str) -> tuple[Library, str]:
@@ -143,3 +153,78 @@ def assembly(emit: Emit, name: str, target: Target) -> str:
         module, _ = emit_module(emit, name, target)
         optimise(module, architecture)
         return str(_machine(architecture).emit_assembly(module))
+
+
+class Parcel:
+    """Machine code that users' `@njit` functions call by name, and that their cache files carry.
+
+    Linking a kernel's IR into a function would optimise and compile it again for that function and for each caller.
+    So a parcel poses as one of Numba's environments, which Numba finds through any depth of calls, pickles with a
+    cached function and unpickles before it loads that function.
+    """
+
+    def __init__(self, name: str, symbol: str, object_code: bytes) -> None:
+        self.name, self.env_name, self._contents = name, f"_ZN08NumbaEnv{name}", (name, symbol, object_code)
+        # An engine of its own, as Numba's symbols are unique only within the process that compiled them.
+        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(jit=True)
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(object_code))
+        self._engine.finalize_object()
+        binding.add_symbol(name, self._engine.get_function_address(symbol))
+        Environment._memo[self.env_name] = self
+
+    def can_cache(self) -> bool:
+        """Numba asks this of an environment."""
+        return True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _parcel, self._contents
+
+    def declare(self, context: Any, module: ir.Module) -> ir.Function:
+        """Make the code known to a module that Numba is filling. Only the function's address has a meaning."""
+        context.declare_env_global(module, self.env_name)
+        return module.globals.get(self.name) or ir.Function(module, ir.FunctionType(ir.VoidType(), []), self.name)
+
+
+def _parcel(name: str, symbol: str, object_code: bytes) -> Parcel:
+    with compiler_lock:
+        if name not in _parcels:
+            _parcels[name] = Parcel(name, symbol, object_code)
+        return _parcels[name]
+
+
+def parcel_of_kernel(name: str) -> Parcel:
+    """What `load` loaded under `name`."""
+    return _parcel(name, name, _object_code[name])
+
+
+def parcel_of_function(function: Callable[..., Any], signature: Any, description: str) -> Parcel:
+    """A function of this package as a C function, from disk or compiled by Numba. It gives 0 if it raises."""
+    name = "function_" + store.key_for(__name__, repr((description, _codegen().magic_tuple(), _TOOLCHAIN)))
+    if not (stored := store.read(name)):
+        compiled = numba.cfunc(signature, error_model="numpy")(function)
+        stored = compiled.native_name, _object_code_in(compiled._library.serialize_using_object_code())
+        store.write(name, stored)
+    return _parcel(name, *stored)
+
+
+def array_fields(context: Any, type_: Any, array: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """The address, shape and strides of one of Numba's arrays."""
+    fields = context.make_array(type_)(context, unit().builder, array)
+    return unit().builder.ptrtoint(fields.data, ir.IntType(64)), fields.shape, fields.strides
+
+
+def new_array(context: Any, type_: Any, size: ir.Value, shape: list[ir.Value], strides: list[ir.Value]) -> ir.Value:
+    """Emit the allocation of one of Numba's arrays, of `size` bytes."""
+    from numba.np.arrayobj import populate_array
+
+    builder = unit().builder
+    fields, owner = context.make_array(type_)(context, builder), context.nrt.meminfo_alloc_aligned(builder, size, 64)
+    data = builder.bitcast(context.nrt.meminfo_data(builder, owner), fields.data.type)
+    populate_array(fields, data, shape, strides, context.get_abi_sizeof(context.get_data_type(type_.dtype)), owner)
+    return fields._getvalue()
+
+
+def count_reference(context: Any, type_: Any, value: ir.Value, *, gained: bool) -> None:
+    """Emit the gain or loss of a reference to the arrays in one of Numba's values."""
+    (context.nrt.incref if gained else context.nrt.decref)(unit().builder, type_, value)

@@ -12,8 +12,9 @@ _FLOATS, _ARRAYS = (float, complex), (np.ndarray, np.generic)
 
 
 @cache
-def _names(code: CodeType) -> tuple[str, ...]:
-    inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant))
+def names_in(code: CodeType) -> tuple[str, ...]:
+    """The global and attribute names that `code`, and any code inside it, uses."""
+    inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in names_in(constant))
     return (*code.co_names, *inner)
 
 
@@ -23,7 +24,7 @@ def fingerprint(value: Any, names: tuple[str, ...] = (), within: tuple[int, ...]
         return within.index(id(value))
     if type(value) is FunctionType:
         code, namespace = value.__code__, value.__globals__
-        names = _names(code)
+        names = names_in(code)
         if not (value.__closure__ or value.__defaults__) and namespace.keys().isdisjoint(names):
             return code
         captured, within = [cell.cell_contents for cell in value.__closure__ or ()], (*within, id(value))

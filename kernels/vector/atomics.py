@@ -18,7 +18,7 @@ def update(operation: str, word: Pointer, operand: Operand) -> Value:
     return Value(builder().atomic_rmw(operation, word.ir, as_value(operand).ir, "seq_cst"), INT64)
 
 
-def replace(word: Pointer, expected: int, new: int) -> Value:
+def replace(word: Pointer, expected: Operand, new: Operand) -> Value:
     """Set the word to `new` if it holds `expected`, and say whether it did."""
     outcome = builder().cmpxchg(word.ir, as_value(expected).ir, as_value(new).ir, "seq_cst", "seq_cst")
     return Value(builder().extract_value(outcome, 1), MASK)

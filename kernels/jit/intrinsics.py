@@ -1,0 +1,184 @@
+"""Code that the vector layer emits into a user's `@njit` function, and Numba's values as that layer sees them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from kernels.elements import BOOL, ELEMENTS, FLOAT64, INT64, MASK, Element
+from kernels.jit import backend, host
+from kernels.targets import Target
+from kernels.vector import Operand, Pointer, Value, as_value, constant, convert, each, leaves, stack, when
+from kernels.vector.context import Unit, builder, emitting, llvm_type, unit
+
+NUMBA_TYPES = {element: numba.from_dtype(element.dtype) for element in ELEMENTS.values() if not element.is_narrow}
+ELEMENT_OF = {type_: element for element, type_ in NUMBA_TYPES.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayValue:
+    """An array at run time. Its rank and its layout, "C", "F" or "A" for any, are known when the code is emitted."""
+
+    start: Pointer
+    shape: list[Value]
+    strides: list[Value]  # in bytes
+    layout: str
+    owner: tuple[Any, ir.Value] | None = None  # Numba's type and value, if it is one of Numba's arrays
+
+    @property
+    def size(self) -> Value:
+        """The number of elements."""
+        return as_value(math.prod(self.shape))  # type: ignore[arg-type]
+
+
+def dense_strides(element: Element, shape: list[Value], layout: str) -> list[Value]:
+    """The strides of a new array: in Fortran's order for "F", else in C's."""
+    inner = [shape[:axis] if layout == "F" else shape[axis + 1 :] for axis in range(len(shape))]
+    return [as_value(math.prod(lengths, start=element.size)) for lengths in inner]  # type: ignore[arg-type]
+
+
+def word(value: Operand | Pointer) -> Value:
+    """A routine's int64 for an address, an integer, or a float's bits."""
+    if isinstance(value, Pointer):
+        return value.address
+    value = as_value(value)
+    return convert(value, FLOAT64).view(INT64) if value.type.is_float else convert(value, INT64)
+
+
+def words(*values: Operand | Pointer) -> Pointer:
+    """The `word` of each value, on the stack."""
+    room = stack(INT64, len(values))
+    for index, value in enumerate(values):
+        room[index] = word(value)
+    return room
+
+
+class Site:
+    """One call in a user's function, while it is emitted."""
+
+    def __init__(self, context: Any) -> None:
+        self._context, self._refused = context, builder().append_basic_block()
+
+    def refuse(self) -> None:
+        """Leave, without a result."""
+        builder().branch(self._refused)
+        builder().position_at_end(builder().append_basic_block())
+
+    def refuse_if(self, condition: Value) -> None:
+        """`refuse` if `condition` holds."""
+        with when(condition, likely=False):
+            self.refuse()
+
+    def addresses(self, parcels: Sequence[backend.Parcel]) -> Pointer:
+        """A table of where the `parcels` are, which is filled in whenever the function is loaded."""
+        module, word_type = unit().module, llvm_type(INT64)
+        declared = [parcel.declare(self._context, module) for parcel in parcels]
+        entries = [
+            ir.FormattedConstant(word_type, f"ptrtoint ({function} to i64)") for function in map(_named, declared)
+        ]
+        table = ir.GlobalVariable(module, ir.ArrayType(word_type, len(entries)), module.get_unique_name("routines"))
+        table.linkage, table.global_constant, table.initializer = "internal", True, table.value_type(entries)
+        return _pointer_to(table)
+
+    def shared_words(self, name: str, count: int) -> Pointer:
+        """Memory that starts as zeros, and that functions which use the same `name` may share."""
+        memory = ir.GlobalVariable(unit().module, ir.ArrayType(llvm_type(INT64), count), name)
+        memory.linkage, memory.align, memory.initializer = "common", 64, memory.value_type(None)
+        return _pointer_to(memory)
+
+    def new_array(self, like: ArrayValue) -> ArrayValue:
+        """A new dense array for the user, with the type, shape and strides of `like`."""
+        element = like.start.type
+        type_ = types.Array(NUMBA_TYPES[element], len(like.shape), like.layout)
+        shape, strides = ([value.ir for value in values] for values in (like.shape, like.strides))
+        array = backend.new_array(self._context, type_, (like.size * element.size).ir, shape, strides)
+        return self._read(type_, array)
+
+    def retain(self, array: ArrayValue) -> ArrayValue:
+        """An argument, to be given back as the result."""
+        backend.count_reference(self._context, *array.owner, gained=True)  # type: ignore[misc]
+        return array
+
+    def release(self, array: ArrayValue) -> None:
+        """Drop what `new_array` gave."""
+        backend.count_reference(self._context, *array.owner, gained=False)  # type: ignore[misc]
+
+    def _read(self, type_: Any, value: ir.Value) -> Any:
+        if isinstance(type_, types.NoneType):
+            return None
+        if isinstance(type_, types.BaseTuple):
+            return tuple(self._read(item, builder().extract_value(value, index)) for index, item in enumerate(type_))
+        if isinstance(type_, types.Array):
+            address, *fields = backend.array_fields(self._context, type_, value)
+            shape, strides = (list(self._read(types.UniTuple(types.int64, type_.ndim), field)) for field in fields)
+            start = Pointer.at(Value(address, INT64), ELEMENT_OF[type_.dtype])
+            if type_.layout != "A":  # the same, but known to the optimiser, and regular on axes of one element
+                strides = dense_strides(start.type, shape, type_.layout)
+            return ArrayValue(start, shape, strides, type_.layout, (type_, value))
+        element = ELEMENT_OF[types.unliteral(type_)]
+        return convert(Value(value, MASK), BOOL) if element is BOOL else Value(value, element)
+
+    def _written(self, type_: Any, value: Any) -> ir.Value:
+        if isinstance(value, tuple):
+            return self._context.make_tuple(builder(), type_, list(map(self._written, type_, value)))
+        if isinstance(value, ArrayValue):
+            return value.owner[1]  # type: ignore[index]
+        return (convert(value, MASK) if value.type is BOOL else value).ir
+
+
+def _named(function: ir.Function) -> str:
+    return f"ptr {function.get_reference()}"
+
+
+def _pointer_to(variable: ir.GlobalVariable) -> Pointer:
+    return Pointer.at(Value(builder().ptrtoint(variable, llvm_type(INT64)), INT64), INT64)
+
+
+def _outline(value: Any) -> list[Value]:
+    return [] if value is None else value.shape + value.strides if isinstance(value, ArrayValue) else [word(value)]
+
+
+def _outline_length(type_: Any) -> int:
+    if isinstance(type_, types.BaseTuple):
+        return sum(map(_outline_length, type_))
+    return 0 if isinstance(type_, types.NoneType) else 2 * type_.ndim if isinstance(type_, types.Array) else 1
+
+
+def emitted(emit: Callable[..., Any], returns: Any, target: Target) -> Any:
+    """An intrinsic that takes a tuple of arguments, and gives `(refused, emit(site, *arguments), outline)`.
+
+    `emit` gets and gives Values, ArrayValues, None and tuples of them; `returns` is Numba's type for its result. The
+    outline holds each array's shape and strides and each number's `word`, from which to explain a refusal.
+    """
+
+    def typed(_: Any, given: Any) -> Any:
+        outline_type = types.UniTuple(types.int64, 1 + _outline_length(given))  # Numba cannot raise an empty tuple
+        answer = types.Tuple([types.boolean, returns, outline_type])
+
+        def generate(context: Any, emitter: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
+            with emitting(Unit(emitter.module, target, host.ARCHITECTURE, emitter)):
+                site, done = Site(context), emitter.append_basic_block()
+                arguments = site._read(given, values[0])
+                outline = [value for part in leaves(each(_outline, arguments)) for value in part]
+                packed = site._written(outline_type, (*outline, constant(0)))
+                result, succeeded = site._written(returns, emit(site, *arguments)), emitter.block
+            for block in (succeeded, site._refused):
+                emitter.position_at_end(block)
+                emitter.branch(done)
+            emitter.position_at_end(done)
+            refused, either = emitter.phi(ir.IntType(1)), emitter.phi(result.type)
+            for block, flag, value in ((succeeded, 0, result), (site._refused, 1, result.type(None))):
+                refused.add_incoming(refused.type(flag), block)
+                either.add_incoming(value, block)
+            return context.make_tuple(emitter, answer, [refused, either, packed])
+
+        return answer(given), generate
+
+    return intrinsic(typed)

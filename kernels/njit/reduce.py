@@ -1,0 +1,101 @@
+"""`reduce`, as code in a user's function."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from kernels.elements import INT64
+from kernels.jit.intrinsics import ArrayValue, Site, words
+from kernels.njit import planners
+from kernels.njit.arrays import degrees_of_freedom, exactly, on_stack, produce, whole_number
+from kernels.njit.planners import ANY, SETTLE
+from kernels.njit.plans import Kernels, parcel_of, plan_for
+from kernels.reduce.choice import main_routine, settling_routine, traits_of, whole_routine
+from kernels.reduce.plan import ALONG, BUNDLES, LONGEST_CELL, piece_length
+from kernels.reduce.source import Source
+from kernels.reduce.totals import Outcome
+from kernels.vector import Access, Pointer, Value, Var, constant, convert, each, leaves, loop, stack, when
+from kernels.vector.context import target
+from kernels.vector.flow import call
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """What is known of a call when it is compiled."""
+
+    op: str
+    source: Source
+    outcome: Outcome
+    keepdims: bool
+    of_nothing: float | None  # the result for no elements and no `initial`, if there is one
+    takes_ddof: bool
+    has_ddof: bool  # unless it is a literal 0
+    known_axis: int | None  # if there is one axis, and it is a literal
+
+    def emit(self, site: Site, x: ArrayValue, axis: Any, initial: Value | None, ddof: Value, out: Any) -> Any:
+        """The call. `axis` is None, a Value or a tuple of them."""
+        reducer, rank = self.outcome.reducer, len(x.shape)
+        axes: list[Any] = [*range(rank)] if axis is None else [whole_number(site, each) for each in leaves(axis)]
+        ends, may_fail = self.op in ("first", "last"), reducer.positional and reducer.skip_nan
+        freedom = degrees_of_freedom(site, ddof, used=self.takes_ddof)
+        plain = self.outcome == Outcome(reducer, reducer.result) and not self.source.widened and out is None
+        in_order = x.layout == "C" or (x.layout == "F" and not reducer.positional)
+        whole = (axis is None or rank == len(axes) == 1) and not self.keepdims
+        if plain and in_order and whole and not (ends or may_fail or (self.takes_ddof and self.has_ddof)):
+            if axis is not None:
+                site.refuse_if((axes[0] != 0) & (axes[0] != -1))
+            return self._whole(site, x)
+
+        seeds = [] if initial is None else [exactly(site, initial, reducer.result)]
+        takes_empty = bool(seeds) or self.of_nothing is not None
+        options = (self.keepdims, takes_empty, self.op == "last", ends and not reducer.skip_nan)
+        traits, result_rank = (
+            traits_of(reducer, x.start.type.size, target()),
+            rank if self.keepdims else rank - len(axes),
+        )
+        given = (x.shape, x.strides, axes, options)
+        plan = plan_for(site, planners.reduction, given, traits, self._kernels(x, len(axes)), result_rank)
+
+        def fill(*results: Pointer) -> Value:
+            if takes_empty:
+                with when(plan.head.tasks == 0, likely=False):
+                    value = seeds[0] if seeds else constant(self.of_nothing or 0, reducer.result)
+                    for index in loop(0, ArrayValue(results[0], plan.shape, [], "A").size):
+                        results[0][index] = convert(value, results[0].type)
+            start, addresses = x.start.plus_bytes(plan.head.offset), list(map(on_stack, seeds))
+            return plan.run(lambda partials: (plan.table, partials, freedom, start, *results, *addresses))
+
+        return produce(site, plan, x, self.outcome.result, out, fill, may_fail=may_fail)
+
+    def _whole(self, site: Site, x: ArrayValue) -> Any:
+        """A contiguous array, which needs no plan."""
+        reducer, size, item_bytes = self.outcome.reducer, x.size, x.start.type.size
+        if self.of_nothing is None:
+            site.refuse_if(size == 0)
+        code = site.addresses([parcel_of(whole_routine(reducer, target())), planners.compiled_piece_length()])
+        piece, room = Var(piece_length(0, item_bytes)), stack(INT64, 2)
+        with when(size > piece.value, likely=False):
+            piece.value = call(code[1], size, item_bytes, 1)
+        call(code[0], words(x.start, size, piece.value, room, 0).address, 0, 0)
+        places = iter(range(2))
+        return each(lambda element: (room + next(places)).view(element).load(), reducer.result)
+
+    def _kernels(self, x: ArrayValue, axes: int) -> Kernels:
+        """Enough kernels for every plan that this call can get. Each takes time to compile, so there are no more."""
+        element, rank = x.start.type, len(x.shape)
+        outermost = {"C": (0, -rank), "F": (rank - 1, -1), "A": ()}[x.layout]
+        forms = [(ALONG, ANY, 1), (ALONG, ANY, None)]
+        if axes < rank:
+            forms += [(1, ANY, 1), (1, ANY, None)]
+        if axes < rank and self.known_axis not in outermost:
+            one_run = 1 if axes == 1 else ANY
+            forms += [(cell, one_run, 1) for cell in (BUNDLES, *range(2, LONGEST_CELL + 1))]
+            if x.layout == "A" or self.op == "last":
+                forms.append((BUNDLES, one_run, None))
+        kernels = {}
+        for cell, one_run, step in forms:
+            source = Source(Access(element, step), widened=self.source.widened)
+            label = (cell, one_run, element.size if step else ANY)
+            kernels[label] = main_routine(source, self.outcome, cell, one_run == 1, target())
+        for cell in (ALONG, 1) if axes < rank else (ALONG,):
+            kernels[SETTLE, cell != ALONG, ANY] = settling_routine(self.source, self.outcome, cell, target())
+        return kernels
