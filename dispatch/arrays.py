@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dispatch.foreign import reader_for, shared_memory_of
 from kernels.elements import Element, element_of
 
 Array = NDArray[Any]
@@ -18,21 +19,12 @@ _REAL = (int, float, numbers.Real)  # the first two are much quicker to check
 
 def as_array(x: Any, argument: str = "x") -> Array:
     """`x` as a plain ndarray, without a copy where NumPy can view it."""
-    if type(x) is np.ndarray:
-        return x
-    kinds = set(map(type, x)) if isinstance(x, list | tuple) else (type(x),)
-    if "numpy.ma" in sys.modules and any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
-        raise TypeError(
-            f"{argument} is a masked array; pass {argument}.filled(np.nan) with skipna=True, or .compressed()"
-        )
-    return np.asarray(x)
+    return x if type(x) is np.ndarray else reader_for(type(x))(x, argument)
 
 
 def as_writable(x: Any, argument: str) -> Array:
     """A plain ndarray that writes through to `x`."""
-    if not isinstance(x, np.ndarray | memoryview):
-        raise TypeError(f"{argument} must be an array that can be written to, not {type(x).__name__}")
-    array = as_array(x, argument)
+    array = x if type(x) is np.ndarray else shared_memory_of(x, argument)
     if not array.flags.writeable:
         raise ValueError(f"{argument} is read-only")
     return array

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dispatch.arrays import Array, as_array, axes_of
+from dispatch.foreign import is_dask
 from dispatch.operands import arrays_of, check_initial, checked_ddof, checked_outs, scalars_of
 from dispatch.operators import Compiled, Operator, OperatorLike, resolve
 from dispatch.reduction_plans import prepare
@@ -55,6 +56,10 @@ def reduce(
     array([ 4., nan,  6.], dtype=float16)
     """
     settings, keepdims, skipna = current(), bool(keepdims), bool(skipna)
+    if type(x) is not _ndarray and is_dask(x):
+        from dispatch.dask_arrays.folds import lazy_reduce
+
+        return lazy_reduce(x, op, axis, keepdims, dtype, out, skipna, initial=initial, transform=transform, ddof=ddof)
     resolved = op if type(op) is str else resolve(op, OPERATORS)
     if transform is not None and not callable(transform):
         raise TypeError(f"transform={transform!r} is not a function")

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from dispatch.arrays import Array, as_array, one_axis, result_element, whole_number
+from dispatch.foreign import is_dask
 from dispatch.operands import checked_ddof
 from dispatch.operators import OperatorLike, resolve
 from dispatch.selection import Settings, current
@@ -48,6 +49,10 @@ def rolling(
     >>> dispatch.rolling([1, 2, 6, 3], "mean", 3, min_count=1, center=True)
     array([1.5       , 3.        , 3.66666667, 4.5       ])
     """
+    if type(x) is not np.ndarray and is_dask(x):
+        from dispatch.dask_arrays.overlaps import lazy_rolling
+
+        return lazy_rolling(x, op, window, axis, out, min_count=min_count, center=center, ddof=ddof, dtype=dtype)
     x = as_array(x)
     key = (current(), x.dtype, x.shape, x.strides, op, window, axis, min_count, center, ddof, dtype)
     try:

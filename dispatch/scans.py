@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dispatch.arrays import Array, one_axis
+from dispatch.foreign import is_dask
 from dispatch.offsets import Segments, access_of, checked_segments
 from dispatch.operands import arrays_of, check_initial, scalars_of, typed
 from dispatch.operators import Compiled, Operator, OperatorLike, resolve
@@ -53,6 +54,10 @@ def scan(
     plain = type(x) is np.ndarray and type(op) is str and initial is None and dtype is None and out is None
     if plain and (axis is None or type(axis) is int) and type(exclusive) is type(reverse) is type(skipna) is bool:
         return _plain_call(current(), op, x.dtype, x.shape, x.strides, axis, exclusive, reverse, skipna)(x)
+    if type(x) is not np.ndarray and is_dask(x):
+        from dispatch.dask_arrays.folds import lazy_scan
+
+        return lazy_scan(x, op, axis, bool(exclusive), bool(reverse), dtype, out, skipna=bool(skipna), initial=initial)
     return run_scan(x, op, axis, None, bool(exclusive), bool(reverse), bool(skipna), initial, dtype, out)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from dispatch.arrays import Array, as_array, axes_of, result_element, scalar_of, whole_number
+from dispatch.foreign import is_dask
 from dispatch.operators import OperatorLike, resolve
 from dispatch.reduction import reduce
 from dispatch.selection import Settings, current
@@ -66,6 +67,12 @@ def reduce_window(
     >>> dispatch.reduce_window([3.0, 0.0, 6.0, 3.0], "mean", 3, padding="same", mode="edge")
     array([2., 3., 3., 4.])
     """
+    if type(x) is not np.ndarray and is_dask(x):
+        from dispatch.dask_arrays.overlaps import lazy_reduce_window
+
+        geometry = [_frozen(each) for each in (window, strides, padding, axis, dilation)]
+        values = {"mode": mode, "fill": fill, "count_include_pad": count_include_pad, "skipna": skipna, "dtype": dtype}
+        return lazy_reduce_window(x, op, lambda shape: _sweeps(shape, shape, mode, *geometry), out, **values)
     x = as_array(x)
     layout = (current(), x.dtype, x.shape, x.strides)
     options = (op, mode, fill, count_include_pad, skipna, dtype)
