@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -194,25 +195,21 @@ def test_a_lazy_xarray_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("call", "arguments"), [("reduce", ()), ("scan", ()), ("rolling", (2,)), ("reduce_window", (2,))]
+    ("call", "arguments"), [("reduce", ()), ("scan", ()), ("rolling", (1,)), ("reduce_window", (1,))]
 )
-def test_tasks_use_one_thread(call, arguments):
-    seen = []
+def test_tasks_use_one_thread(call, arguments, monkeypatch):
+    seen = set()
 
-    class Witness:
-        """A block that notes the thread count when it is read."""
+    def noting():
+        seen.add(current().threads)
+        return current()
 
-        def __init__(self, block):
-            self.block = block
-
-        def __array__(self, dtype=None, copy=None):
-            seen.append(current().threads)
-            return self.block
-
-    x = da.ones(8, chunks=8).map_blocks(Witness, meta=np.empty(0))
+    function = getattr(dispatch, call)
+    lazy = function(da.ones(8, chunks=4), "sum", *arguments)
+    monkeypatch.setattr(sys.modules[function.__module__], "current", noting)
     with dispatch.use(threads=4):
-        getattr(dispatch, call)(x, "sum", *arguments).compute()
-    assert set(seen) == {1}
+        lazy.compute()
+    assert seen == {1}
 
 
 def test_a_cluster_of_two_processes():

@@ -77,7 +77,11 @@ def _finish(summary: Summary, box: Array) -> Parts:
     total = box.item()
     if total.parts:
         return summary.finish(total.parts)
-    return as_tuple(summary.over(total.empty, summary.op, initial=summary.initial))
+    block = total.empty
+    shape = [1 if axis in summary.axes else length for axis, length in enumerate(as_tuple(block)[0].shape)]
+    if 0 in shape:  # no result is wanted, so none is missing
+        block = _each(lambda array: array.reshape(shape), block)
+    return as_tuple(summary.over(block, summary.op, initial=summary.initial))
 
 
 def _pick(index: int, dtype: Any, results: Parts) -> Array:
@@ -115,6 +119,10 @@ def _each(function: Any, x: Any) -> Any:
     return _like(x, [function(array) for array in as_tuple(x)])
 
 
+def _flattened(x: da.Array) -> da.Array:
+    return da.empty(0, dtype=x.dtype) if 0 in known_shape(x) else without_empty_chunks(x).reshape(-1)
+
+
 def lazy_reduce(x: Any, op: Any, axis: Any, keepdims: bool, dtype: Any, out: Any, skipna: bool, **options: Any) -> Any:
     """`reduce`, as a tree over the blocks."""
     refuse_out(out)
@@ -132,7 +140,7 @@ def lazy_reduce(x: Any, op: Any, axis: Any, keepdims: bool, dtype: Any, out: Any
         x, axes = _each(lambda array: array[..., None], x), (ndim,)
     elif len(axes) > 1 and (op in ("first", "last") or (isinstance(op, Operator) and not op.commutative)):
         # Only the blocks of a 1-d array follow one another in the order of its elements.
-        x, axes = _each(lambda array: without_empty_chunks(array).reshape(np.prod(known_shape(array))), x), (0,)
+        x, axes = _each(_flattened, x), (0,)
     summary = summary_for(op, natural, wanted, axes, skipna=skipna, **options)
     if isinstance(summary, Position):
         known_shape(x)

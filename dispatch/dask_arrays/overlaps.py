@@ -81,6 +81,8 @@ def lazy_reduce_window(
     refuse_out(out)
     dtype = reduce_window(np.empty(0, x.dtype), op, 1, padding="same", **options).dtype
     sweeps, x = sweeps_for(known_shape(x)), without_empty_chunks(x)
+    # A lone window has no stride of its own, and must not be followed by another.
+    sweeps = [each._replace(stride=each.before + each.length + 1) if each.outputs == 1 else each for each in sweeps]
     depths = {}
     for axis, sweep in enumerate(sweeps):
         if options["mode"] != "constant" and x.numblocks[axis] > 1:
