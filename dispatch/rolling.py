@@ -54,7 +54,7 @@ def rolling(
 
         return lazy_rolling(x, op, window, axis, out, min_count=min_count, center=center, ddof=ddof, dtype=dtype)
     x = as_array(x)
-    key = (current(), x.dtype, x.shape, x.strides, op, window, axis, min_count, center, ddof, dtype)
+    key: Any = (current(), x.dtype, x.shape, x.strides, op, window, axis, min_count, center, ddof, dtype)
     try:
         plan = _plan(*key)
     except TypeError:  # an argument that cannot be hashed, or a bad one, which is then refused again

@@ -45,6 +45,6 @@ def plan_of(
         if out is None:
             return filled if back is None else filled.transpose(back)
         deliver(filled, target)
-        return out  # type: ignore[no-any-return]
+        return out
 
     return plan

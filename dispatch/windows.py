@@ -23,7 +23,7 @@ from kernels.window.folds import fold_for
 from kernels.window.kernel import emit_window
 from kernels.window.program import MODES, Sweep
 from kernels.window.stencil import emit_stencil
-from kernels.window.tiling import Layout, merge_plain_axes
+from kernels.window.tiling import Layout, merge_axes
 
 Sizes = int | Sequence[int]
 Padding = int | Literal["valid", "same"] | Sequence[int | Sequence[int]]
@@ -75,7 +75,7 @@ def reduce_window(
         return lazy_reduce_window(x, op, lambda shape: _sweeps(shape, shape, mode, *geometry), out, **values)
     x = as_array(x)
     layout = (current(), x.dtype, x.shape, x.strides)
-    options = (op, mode, fill, count_include_pad, skipna, dtype)
+    options: Any = (op, mode, fill, count_include_pad, skipna, dtype)
     sizes = (_frozen(window), _frozen(strides), _frozen(padding), _frozen(axis), _frozen(dilation))
     plan = None
     if fill is None or type(fill) is int or (isinstance(fill, float) and fill):  # -0.0 would be taken for 0.0
@@ -195,7 +195,7 @@ def _plan(
     if 0 in shape:
         return plan_of(None, (), 0, shape, order, result)
 
-    ordered, lanes = merge_plain_axes([sweeps[axis] for axis in order]), settings.target.vector_bits // (8 * fold.size)
+    ordered, lanes = merge_axes([sweeps[axis] for axis in order]), settings.target.vector_bits // (8 * fold.size)
     bands = Bands.of(ordered, mode, element, lanes)
     layout = bands or Layout(ordered, fold, lanes, mode)
     if layout.scratch_bytes > max(_SCRATCH_BYTES, _SCRATCH_BYTES_PER_ELEMENT * math.prod(x_shape)):

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from kernels.elements import FLOAT32, FLOAT64, Element
-from kernels.operators import Max, Min, Reducer, State, Sum, Variance
+from kernels.operators import Reducer, State
+from kernels.operators.extremes import Max, Min
+from kernels.operators.spreads import Variance
+from kernels.operators.sums import Sum
 from kernels.operators.wide import wide_value, widened
 from kernels.vector import Value, constant, convert, intrinsic, multiply_add
 

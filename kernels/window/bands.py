@@ -12,7 +12,7 @@ from kernels.vector import CACHE_LINE
 from kernels.window.program import Sweep
 
 # These bound the set of kernels. Past them, passes over a tile are as fast.
-_LONGEST_SIDE, _DEEPEST, _LONGEST_STRIDE, _WIDEST_GAP, _MOST_LOADS = 7, 3, 4, 4, 18
+_LONGEST_SIDE, _DEEPEST, _LONGEST_STRIDE, _WIDEST_GAP, _MOST_LOADS = 7, 3, 4, 4, 5
 _LONGEST_ROW, _FEWEST_ROWS = 1 << 16, 3
 _BAND_BYTES, _TASK_BYTES = 16 << 10, 64 << 10
 _BAND_WINDOWS = 6  # a band rereads the rows that it shares with the one before
@@ -98,8 +98,8 @@ class Bands:
             or max(shape.height, shape.width) > _LONGEST_SIDE
             or max(shape.down, shape.along) > _LONGEST_STRIDE
             or shape.depth > _DEEPEST
-            or shape.depth * shape.parts * shape.down > _MOST_LOADS
-            or height.outputs < _FEWEST_ROWS
+            or max(1, depth.window // depth.stride) * parts > _MOST_LOADS
+            or (height.outputs < _FEWEST_ROWS and row.outputs > lanes)
             or max(cells, row.length) > _LONGEST_ROW
         ):
             return None

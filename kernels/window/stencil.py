@@ -108,7 +108,7 @@ class _Walker:
     def descend(
         self, origin: Value, layer: Value, top: Value, rows: Value, column: Value, out: Value, stop: Value
     ) -> None:
-        """Write `rows` vectors from the result's element `out` down. They may run on past a row, but not past `stop`."""
+        """Write `rows` vectors from the result's element `out` down. They may pass the end of a row, but not `stop`."""
         shape, depth, height = self._shape, self.depth, self.height
         first, slices = column * shape.along - self.row.before, []
         for tap in range(shape.depth):

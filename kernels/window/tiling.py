@@ -20,14 +20,17 @@ _ROW_COST, _TILE_COST = 256, 1024
 _TASK_BYTES = 64 << 10
 
 
-def merge_plain_axes(sweeps: Sequence[Sweep]) -> list[Sweep]:
-    """The same work over as few axes as possible, and at least one."""
+def merge_axes(sweeps: Sequence[Sweep]) -> list[Sweep]:
+    """The same work over as few axes as possible, and at least one. Windows that tile an axis run on into the next."""
     merged: list[Sweep] = []
     for sweep in sweeps:
-        if merged and sweep.is_plain and merged[-1].is_plain and merged[-1].x_stride == sweep.x_stride * sweep.length:
-            merged[-1] = Sweep.plain(merged[-1].length * sweep.length, sweep.x_stride)
-        elif not (sweep.is_plain and sweep.length == 1):
-            merged.append(sweep)
+        tiles_exactly = sweep.outputs * sweep.stride == sweep.length and not sweep.padding
+        if sweep.is_plain and sweep.length == 1:
+            continue
+        if merged and merged[-1].is_plain and tiles_exactly and merged[-1].x_stride == sweep.x_stride * sweep.length:
+            repeats = merged.pop().length
+            sweep = sweep._replace(length=repeats * sweep.length, outputs=repeats * sweep.outputs)
+        merged.append(sweep)
     return merged or [Sweep.plain(1, 0)]
 
 
