@@ -172,13 +172,15 @@ _READERS: dict[tuple[str, str], Reader] = {  # by (package, class)
 }
 
 
-@lru_cache
-def reader_for(kind: type) -> Reader:
+def _reader_for(kind: type) -> Reader:
     """What turns an object of this class into a plain ndarray, without a copy where there is a way."""
     for base in kind.__mro__:
         if reader := _READERS.get((base.__module__.partition(".")[0], base.__name__)):
             return reader
     return _maybe_lazy if hasattr(kind, "__dask_graph__") else _plain
+
+
+reader_for: Callable[[type], Reader] = lru_cache(_reader_for)
 
 
 def shared_memory_of(x: Any, argument: str) -> NDArray[Any]:

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from dispatch.arrays import Array, as_array
 from dispatch.selection import Settings, current
-from dispatch.threads import SHARE_BYTES, job
+from dispatch.threads import job
 from kernels.elements import BOOL, INT16, INT32, INT64, Element, element_of
+from kernels.jit.entry import SHARE_BYTES
 from kernels.jit.functions import UserFunction
 from kernels.jit.routine import Routine
 from kernels.order import chunks, counting, merging, quicksort, surveys
@@ -88,8 +89,8 @@ class _Sorter:
     ) -> None:
         """Merge the sorted runs that `write_runs(elements of the type held, indices)` writes, until one is left."""
         length, passes = len(out), (_pieces(len(out), run) - 1).bit_length()
-        # One block, because malloc hands several large ones back to the system and they fault in again on each call.
-        scratch = np.empty(out.nbytes + 2 * length * held.size * self.indexed, np.uint8)
+        # One block, larger than `out`: glibc keeps twice its largest block, and what it gives back faults in again.
+        scratch = np.empty(out.nbytes + (2 * length * held.size if self.indexed else out.nbytes // 2), np.uint8)
         spare = scratch[: out.nbytes].view(out.dtype)
         results = [spare, out] if passes % 2 else [out, spare]  # so that the last pass lands in `out`
         elements = list(scratch[out.nbytes :].reshape(2, -1)) if self.indexed else results

@@ -132,7 +132,7 @@ def lazy_reduce(x: Any, op: Any, axis: Any, keepdims: bool, dtype: Any, out: Any
     # A call with no results checks the arguments and gives the types.
     trial = partial(reduce, _each(lambda array: np.empty((0, 1), array.dtype), x), op, skipna=skipna, **options)
     trial_axis = (1,) if isinstance(axis, tuple | list) else 1
-    natural, wanted = trial(trial_axis), trial(trial_axis, dtype=dtype)
+    natural, wanted = trial(axis=trial_axis), trial(axis=trial_axis, dtype=dtype)
 
     ndim = as_tuple(x)[0].ndim
     axes = asked = tuple(sorted(axes_of(axis, ndim)))

@@ -93,7 +93,7 @@ def lazy_reduce_window(
         [_share(sweep, *bounds) for bounds in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
         for sweep, sizes in zip(sweeps, x.chunks, strict=True)
     ]
-    geometry = {
+    geometry: dict[str, Any] = {
         argument: [getattr(sweep, field) for sweep in sweeps]
         for argument, field in (("window", "window"), ("strides", "stride"), ("dilation", "dilation"))
     }

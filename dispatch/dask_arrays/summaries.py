@@ -15,7 +15,7 @@ from kernels.elements import element_of
 Parts = tuple[Array, ...]  # of one shape: a block's, with the reduced axes kept at length 1
 
 
-def as_tuple(results: Any) -> Parts:
+def as_tuple(results: Any) -> tuple[Any, ...]:
     """One result or several."""
     return results if isinstance(results, tuple) else (results,)
 
@@ -189,7 +189,7 @@ class Custom(Summary):
         if not self.skipna:
             return *values, np.ones(values[0].shape, bool)
         if isinstance(block, tuple):
-            return *values, self.is_present(block).any(self.axes, keepdims=True)
+            return *values, np.asarray(self.is_present(block).any(self.axes, keepdims=True))
         return *values, self.over(block, "count") > 0
 
     def merge(self, left: Parts, right: Parts) -> Parts:

@@ -3,16 +3,14 @@
 import ctypes
 from functools import cache
 
-from numpy._core._multiarray_umath import __cpu_features__
-
 from kernels.elements import INT32, Element
-from kernels.jit import cpython
+from kernels.jit import cpython, host
 from kernels.vector import Pointer, Value
 from kernels.vector.flow import call
 
 # Both are fixed by NumPy 2's C interface: PyDataType_GetArrFuncs in its table, and `sort[0]` in PyArray_ArrFuncs.
 _GET_FUNCTIONS_SLOT, _QUICKSORT_SLOT = 365, 33
-VECTORISES_INT16 = bool(__cpu_features__.get("AVX512_ICL"))  # elsewhere it is faster to sort them as int32
+VECTORISES_INT16 = "avx512vbmi2" in host.features()  # elsewhere NumPy sorts them faster as int32
 
 
 @cache
