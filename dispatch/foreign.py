@@ -79,7 +79,8 @@ def _other_platforms(sharding: Any) -> str:
 def _jax(x: Any, argument: str) -> NDArray[Any]:
     if elsewhere := _other_platforms(x.sharding):
         raise TypeError(f"{argument} is a JAX array on {elsewhere}, not in CPU memory; pass jax.device_get({argument})")
-    array: NDArray[Any] = x.__array__()  # np.asarray first tries the buffer protocol, which fails slowly on bfloat16
+    # np.asarray tries the buffer protocol first, which is quick for NumPy's own types and fails slowly for others.
+    array: NDArray[Any] = np.asarray(x) if x.dtype.isbuiltin == 1 else x.__array__()
     return array
 
 

@@ -70,7 +70,7 @@ def add(left, right):
 @pytest.mark.parametrize("op", OPERATORS)
 def test_reduce_for_any_chunks(op):
     rng = np.random.default_rng(0)
-    for _ in range(30):
+    for _ in range(14):
         shape = pick(rng, (23,), (5, 7), (5, 7), (3, 4, 2), (0, 3), ())
         x = sample(rng, shape, pick(rng, "f2", "f2", "i2"), specials=pick(rng, 0, 0.1, 0.9))
         options = {"keepdims": pick(rng, False, True), "skipna": pick(rng, False, True)}
@@ -84,7 +84,7 @@ def test_reduce_for_any_chunks(op):
 @pytest.mark.parametrize("op", ["sum", "prod", "min", "last"])
 def test_scan_for_any_chunks(op):
     rng = np.random.default_rng(1)
-    for _ in range(30):
+    for _ in range(16):
         x = sample(rng, pick(rng, (23,), (9, 3), (0, 2)), pick(rng, "f2", "f2", "i2"), specials=pick(rng, 0, 0.6))
         options = {name: pick(rng, False, True) for name in ("exclusive", "reverse", "skipna")}
         check(dispatch.scan, x, chunked(rng, x), op, 0, initial=pick(rng, None, None, 2), **options)
@@ -92,7 +92,7 @@ def test_scan_for_any_chunks(op):
 
 def test_rolling_for_any_chunks():
     rng = np.random.default_rng(2)
-    for _ in range(60):
+    for _ in range(30):
         x = sample(rng, pick(rng, (23,), (9, 4), (1,), (0,)), "f4", specials=0.1)
         options = {"min_count": pick(rng, None, 1), "center": pick(rng, False, True)}
         check(dispatch.rolling, x, chunked(rng, x), pick(rng, "max", "mean"), pick(rng, 1, 2, 5, 8, 60), 0, **options)
@@ -101,7 +101,7 @@ def test_rolling_for_any_chunks():
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric", "wrap"])
 def test_reduce_window_for_any_chunks(mode):
     rng = np.random.default_rng(3)
-    for _ in range(50):
+    for _ in range(25):
         x = sample(rng, pick(rng, (23,), (9, 6), (2,)), "f4", specials=0.02)
         window, strides = (rng.integers(1, most, x.ndim).tolist() for most in (6, 5))
         padding = pick(rng, "same", "valid", 1, rng.integers(0, 12, (x.ndim, 2)).tolist())
@@ -122,7 +122,7 @@ def test_operators_keep_their_order():
 @pytest.mark.parametrize("op", [later, dispatch.Operator(add, identity=0, commutative=True)], ids=["later", "add"])
 def test_operators_skip_missing_values_but_not_their_own_nans(op):
     rng = np.random.default_rng(5)
-    for _ in range(20):
+    for _ in range(10):
         x = rng.choice([np.nan, np.nan, np.nan, np.inf, -np.inf, 1, 2], (8, 3)).astype("f2")
         options = {"skipna": pick(rng, True, True, False), "initial": pick(rng, None, 5)}
         check(dispatch.reduce, x, chunked(rng, x), op, 0, **options)

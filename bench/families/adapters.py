@@ -22,7 +22,7 @@ _HOLDERS = {
 
 
 def _case(call: str, holder: str, dtype: str) -> Case:
-    goal = Goal(1, slack=3e-6, floor=False)
+    goal = Goal(1, slack=3e-6 * (2 if call == "combine" else 1), floor=False)
     return Case(f"{call} {holder} {dtype}", (Array((1000,), dtype),), {"call": call, "holder": holder}, goal)
 
 
@@ -48,5 +48,5 @@ FAMILY = Family(
     ],
     contenders={OURS: _held, "dispatch on NumPy": lambda case, x: _call(case, x, x.copy())},
     reference=lambda case, x: x if case.params["call"] == "combine" else x.max(),
-    note="The goal is at most 3 us more than the same call on a NumPy array of 1,000 elements.",
+    note="The goal is at most 3 us more than the same call on a NumPy array of 1,000 elements; `combine` takes two.",
 )
