@@ -5,6 +5,7 @@ inlined wherever a kernel uses it.
 """
 
 import itertools
+import re
 from collections.abc import Callable, Hashable
 from functools import cache
 from types import FunctionType
@@ -15,7 +16,7 @@ from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import is_jitted
 
 from kernels.elements import BOOL, ELEMENTS, INT64, MASK
-from kernels.jit import backend
+from kernels.jit import backend, host
 from kernels.jit.entry import USER_FUNCTION_RAISED
 from kernels.jit.fingerprint import fingerprint
 from kernels.targets import Target
@@ -25,6 +26,7 @@ from kernels.vector.flow import call, function
 
 Types = Any  # an Element, or a tuple of them
 
+_LANE_BY_LANE = re.compile(r"\b(extractelement|[su]div|[suf]rem) |@(?!llvm\.)|@llvm\.(exp|log|pow|a?(sin|cos|tan))")
 _serial = itertools.count()
 _known: dict[Hashable, "UserFunction"] = {}
 
@@ -52,6 +54,11 @@ class UserFunction:
     def returns(self, *arguments: Types) -> Types:
         """The types of the result for arguments of these types, or a TypeError if there is no such kernel."""
         return _elements(self, _compiled(self, each(lambda element: element.computed, arguments)).signature.return_type)
+
+    def is_straight(self, *arguments: Types, returns: Types, lanes: int) -> bool:
+        """Whether the function becomes a few vector instructions that cannot raise, and so is harmless on any lanes."""
+        with backend.compiler_lock:
+            return _is_straight(self, arguments, returns, lanes, unit().target)
 
     def __call__(self, *arguments: Any, returns: Types = None) -> Any:
         """Apply the function to each lane of Values or tuples of them. Narrow floats reach it as float32.
@@ -126,8 +133,16 @@ def _over_lanes(user: UserFunction, types: Types, returns: Types, lanes: int, ta
     symbol = f"{user!r}_lanes_{next(_serial)}"
     module, _ = backend.emit_module(emit, symbol, target)
     for unroll in (False, True):  # unrolled first, the loop would be gone before the vectoriser saw it
-        backend.optimise(module, unit().architecture, unroll=unroll)
+        backend.optimise(module, target.architecture or host.ARCHITECTURE, unroll=unroll)
     return symbol, module
+
+
+@cache
+def _is_straight(user: UserFunction, types: Types, returns: Types, lanes: int, target: Target) -> bool:
+    symbol, module = _over_lanes(user, types, returns, lanes, target)
+    blocks = list(module.get_function(symbol).blocks)
+    code = [str(instruction).strip() for instruction in blocks[0].instructions]
+    return len(blocks) == 1 and code[-1] == "ret i64 0" and not any(map(_LANE_BY_LANE.search, code))
 
 
 def _apply(compiled: Any, given: Types, inputs: Any, outputs: Any) -> Value:

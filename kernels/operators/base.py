@@ -71,6 +71,7 @@ class Reducer(ABC):
     commutative: ClassVar[bool] = True
     cost: ClassVar[int] = 1  # time for a byte, against streaming it: dearer work is shared among threads sooner
     exact: ClassVar[bool] = False  # whether results are the same however the elements are grouped into runs
+    idempotent: ClassVar[bool] = False  # whether a total merged with itself is unchanged
     positional: ClassVar[bool] = False  # whether it asks for positions
     ranks: ClassVar[bool] = False  # whether it compares elements through a `Ranking`
     needs_elements: ClassVar[bool] = False  # whether there is no result for an empty input
@@ -105,14 +106,14 @@ class Reducer(ABC):
         raise NotImplementedError
 
     @property
-    def is_exact(self) -> bool:
-        """Whether every grouping of the merges gives the same bits."""
-        return not any(element.is_float for element in leaves(self.result))
-
-    @property
     def running(self) -> "Monoid":
         """What a scan keeps for each element. After its `depth` merges in a row, it goes back into a total."""
         raise NotImplementedError
+
+    @property
+    def shortcut(self) -> "Reducer | None":
+        """The same totals with a cheaper `running`, whose `doubts` tell a scan when to do a block again."""
+        return None
 
     def to_running(self, total: State) -> State:
         """A total as a state of `running`."""
@@ -153,6 +154,15 @@ class Monoid(Reducer):
     @property
     def running(self) -> "Monoid":
         return self
+
+    @property
+    def vectorises(self) -> bool:
+        """Whether a merge of vectors costs about what a merge of scalars does, so that a scan can afford spare ones."""
+        return True
+
+    def doubts(self, state: State) -> Value | None:
+        """Integers that are negative in each lane that cannot be trusted, if there can be such lanes."""
+        return None
 
     def step(self, state: State, elements: Any) -> State:
         """`state` followed by `elements`."""

@@ -33,7 +33,8 @@ class Custom(Monoid):
     """A total is (values, presence). Presence stands in for an identity, so the function never has to have one.
 
     The function is applied to all lanes at once. Where a side is absent, it is given a pair that is present in some
-    other lane, and its answer there is dropped: it never sees filler.
+    other lane, and its answer there is dropped: it never sees filler. A function that is straight code, with no way to
+    raise or to loop, cannot tell, and so is spared that search.
     """
 
     function: UserFunction = field(kw_only=True)
@@ -55,6 +56,15 @@ class Custom(Monoid):
     def _presence(self) -> Any:
         return ELEMENTS[f"int{max(element.bits for element in leaves(self._working))}"]
 
+    @property
+    def exact(self) -> bool:  # type: ignore[override]
+        return not any(element.is_float for element in leaves(self.element))
+
+    @property
+    def vectorises(self) -> bool:
+        working = self._working
+        return self.function.is_straight(working, working, returns=working, lanes=self.lanes(mixed=True))
+
     def lanes(self, *, mixed: bool) -> int:
         return lanes_of(self._presence)
 
@@ -74,7 +84,10 @@ class Custom(Monoid):
     def merge(self, left: State, right: State) -> State:
         left, right = spread((left, right), width((left, right)))
         both = (left[1] & right[1]) < 0
-        merged = Var(select(left[1] < 0, left[0], right[0]))
+        either_side = select(left[1] < 0, left[0], right[0])
+        if self.vectorises:
+            return select(both, self.apply(left[0], right[0]), either_side), left[1] | right[1]
+        merged = Var(either_side)
         for everywhere in either(~any_lane(~both), likely=True):
             if everywhere:
                 merged.value = self.apply(left[0], right[0])

@@ -43,7 +43,7 @@ class Max(Monoid):
     """The greatest element, with -0.0 below +0.0."""
 
     greatest: ClassVar[bool] = True
-    is_exact: ClassVar[bool] = True
+    idempotent: ClassVar[bool] = True
     depth: ClassVar[int] = 1 << 12
     ranks: ClassVar[bool] = True
     exact: ClassVar[bool] = True
@@ -152,7 +152,8 @@ class Last(Monoid):
     """The last element, or the last that is not NaN. A total is the element and whether there is one."""
 
     commutative: ClassVar[bool] = False
-    is_exact: ClassVar[bool] = True
+    exact: ClassVar[bool] = True
+    idempotent: ClassVar[bool] = True
     needs_elements: ClassVar[bool] = True
 
     @property

@@ -47,13 +47,12 @@ def normalised(scaled: Scaled) -> Scaled:
 
 
 def scaled_value(scaled: Scaled) -> Value:
-    """A mantissa times its power of two, rounded once."""
+    """A float64 mantissa times its power of two, rounded once."""
     mantissa, exponent = scaled
-    element = mantissa.type
-    exponent = maximum(minimum(exponent, 2 * element.bias - 2), 2 - 2 * element.bias)
+    exponent = maximum(minimum(exponent, 2 * FLOAT64.bias - 2), 2 - 2 * FLOAT64.bias)
     half = exponent >> 1
     for part in (half, exponent - half):
-        mantissa = mantissa * ((part + element.bias) << element.mantissa_bits).view(element)
+        mantissa = mantissa * ((part + FLOAT64.bias) << FLOAT64.mantissa_bits).view(FLOAT64)
     return mantissa
 
 
@@ -62,6 +61,11 @@ class IntegerProduct(Monoid):
     """The product of integers, wrapping at 64 bits."""
 
     cost: ClassVar[int] = 4
+    exact: ClassVar[bool] = True
+
+    @property
+    def vectorises(self) -> bool:
+        return lanes_of(INT64) >= 8  # narrower registers multiply 64 bits in pieces
 
     @property
     def result(self) -> Element:
@@ -84,32 +88,58 @@ class IntegerProduct(Monoid):
 
 
 @dataclass(frozen=True)
-class ScaledProduct(Monoid):
-    """The product of floats as a mantissa and an exponent of the result's width."""
+class PlainProduct(Monoid):
+    """The product of floats in float64, which is right while every running product is from 2**-255 to 2**257.
 
-    @property
-    def depth(self) -> int:  # type: ignore[override]
-        return 32 if self.element is FLOAT64 else 4  # each lane of each step can double the mantissa
+    Any stretch of the factors is a ratio of two of those, so no grouping of them can leave the normal range.
+    """
 
     @property
     def result(self) -> Element:
-        return self.element.computed
+        return FLOAT64
 
     def lanes(self, *, mixed: bool) -> int:
-        return lanes_of(self.result)
+        return lanes_of(FLOAT64)
+
+    def identity(self) -> State:
+        return constant(1, FLOAT64)
+
+    def lift(self, elements: Value) -> State:
+        factors = convert(elements, FLOAT64)
+        return without_nan(factors, 1) if self.skip_nan else factors
+
+    def merge(self, left: State, right: State) -> State:
+        return left * right
+
+    def lower(self, total: State) -> Value:
+        return total
+
+    def doubts(self, state: State) -> Value | None:
+        # Only the 512 exponents about 0 leave the top two bits clear.
+        offset = (state.view(INT64) << 1) - (768 << 53)
+        return offset | (offset << 1)
+
+
+@dataclass(frozen=True)
+class ScaledProduct(PlainProduct):
+    """The product of floats as a float64 mantissa and an exponent."""
+
+    depth: ClassVar[int] = 32  # each lane of each step can double the mantissa
 
     def identity(self) -> Scaled:
-        return constant(1, self.result), constant(0, self.result.signed)
+        return constant(1, FLOAT64), constant(0)
 
     def lift(self, elements: Value) -> Scaled:
-        factors = convert(elements, self.result)
-        return split_exponent(without_nan(factors, 1) if self.skip_nan else factors)
+        return split_exponent(super().lift(elements))
 
     def merge(self, left: Scaled, right: Scaled) -> Scaled:
         return multiply_scaled(left, right)
 
     def lower(self, total: Scaled) -> Value:
         return scaled_value(total)
+
+    def doubts(self, state: State) -> None:
+        return None
 
 
 @dataclass(frozen=True)
@@ -179,10 +209,25 @@ class FloatProduct(Reducer):
     def running(self) -> Monoid:
         return ScaledProduct(self.element, self.skip_nan)
 
-    def to_running(self, total: Scaled) -> Scaled:
-        out_of_reach = 1 << 30
-        exponent = maximum(minimum(total[1], out_of_reach), -out_of_reach)
-        return convert(total[0], self.result), convert(exponent, self.result.signed)
+    @property
+    def shortcut(self) -> Reducer | None:
+        return _HastyProduct(self.element, self.skip_nan)
 
-    def from_running(self, state: Scaled) -> Scaled:
-        return normalised((convert(state[0], FLOAT64), convert(state[1], INT64)))
+    def from_running(self, state: State) -> Scaled:
+        return normalised(state)
+
+
+@dataclass(frozen=True)
+class _HastyProduct(FloatProduct):
+    @property
+    def running(self) -> Monoid:
+        return PlainProduct(self.element, self.skip_nan)
+
+    def to_running(self, total: Scaled) -> Value:
+        """NaN for a total that is out of range, unless it is so far out that no trusted block can bring it back."""
+        (mantissa, exponent), magnitude = total, abs(total[0])
+        near = (abs(exponent) >= FLOAT64.bias) & (abs(exponent) < 1400) & (magnitude > 0) & (magnitude < np.inf)
+        return select(near, np.nan, scaled_value((mantissa, exponent)))
+
+    def from_running(self, state: State) -> Scaled:
+        return _split_normal(state)
