@@ -22,6 +22,8 @@ from kernels.vector import Access
 
 Equality = Callable[[Any, Any], Any]
 
+_INT64 = INT64.dtype
+
 
 def run_length(keys: Any, *, equal: Equality | None = None) -> tuple[Array, Array]:
     """The first key and the length of each run: a stretch of adjacent keys for which `equal(previous, current)` holds.
@@ -94,7 +96,7 @@ class _Runs:
         if len(self._keys) != length:
             raise ValueError(f"keys has {len(self._keys)} elements, and the axis of x has {length}")
         self.first_keys, offsets = _runs(self._keys, self._equal, as_counts=False)
-        return Segments.between(offsets, length, some_empty=False)
+        return Segments(offsets, None, length, False)
 
 
 def _checked_keys(keys: Any) -> Array:
@@ -105,33 +107,36 @@ def _checked_keys(keys: Any) -> Array:
 
 
 @lru_cache(maxsize=1024)
-def _passes(
+def _finder(
     settings: Settings, dtype: np.dtype[Any], stride: int, length: int, equal: UserFunction | None, as_counts: bool
-) -> tuple[Callable[..., int], Callable[..., int]]:
+) -> Callable[[Array], tuple[Array, Array]]:
     times = dtype.kind in "mM"
     element = INT64 if times else element_of(dtype, "keys")
     if equal and isinstance(returned := equal.returns(element, element), tuple):
         raise TypeError(f"equal={equal.name} must return a truth value, not {returned}")
     access, tasks = Access.of(element, stride, swapped=not dtype.isnative), groups_of(length, KEYS_IN_A_TASK)
-    mark = Routine(mark_runs, settings.target, (access, equal, times))
-    gather = Routine(list_runs, settings.target, (access, as_counts))
-    work = length * max(4, element.size)
-    return job(mark, tasks, work, settings.threads).run, job(gather, tasks, work, settings.threads).run
+    mark, gather = (
+        job(Routine(emitter, settings.target, options), tasks, length * max(4, element.size), settings.threads).run
+        for emitter, options in [(mark_runs, (access, equal, times)), (list_runs, (access, as_counts))]
+    )
+    native, words, extra = dtype.newbyteorder("="), tasks + 1 + length // WORD_BITS, 0 if as_counts else 1
+
+    def find(keys: Array) -> tuple[Array, Array]:
+        scratch = np.zeros(words, _INT64)
+        mark(keys, stride, length, scratch)
+        if tasks > 1:
+            np.add.accumulate(scratch[:tasks], out=scratch[:tasks])
+        runs = scratch.item(tasks - 1)
+        first_keys, sizes = np.empty(runs, native), (np.empty if runs else np.zeros)(runs + extra, _INT64)
+        gather(keys, stride, length, scratch, first_keys, sizes)
+        return first_keys, sizes
+
+    return find
 
 
 def _runs(keys: Array, equal: Equality | None, *, as_counts: bool) -> tuple[Array, Array]:
     """Each run's first key, and the runs' lengths or else their offsets."""
     if equal is not None and not callable(equal):
         raise TypeError(f"equal={equal!r} is not a function")
-    length, stride, function = len(keys), keys.strides[0], None if equal is None else UserFunction.of(equal)
-    mark, gather = _passes(current(), keys.dtype, stride, length, function, as_counts)
-    bits, totals = np.zeros(length // WORD_BITS + 1, np.uint64), np.zeros(length // KEYS_IN_A_TASK + 1, np.int64)
-    mark(keys, stride, length, bits, totals)
-    if len(totals) > 1:
-        totals = totals.cumsum()
-    runs = totals.item(-1)
-    first_keys, sizes = np.empty(runs, keys.dtype.newbyteorder("=")), np.empty(runs + (not as_counts), np.int64)
-    if not as_counts:
-        sizes[0] = 0
-    gather(keys, stride, length, bits, totals, first_keys, sizes if as_counts else sizes[1:])
-    return first_keys, sizes
+    function = None if equal is None else UserFunction.of(equal)
+    return _finder(current(), keys.dtype, keys.strides[0], len(keys), function, as_counts)(keys)

@@ -19,16 +19,21 @@ from kernels.vector import Access
 class Segments(NamedTuple):
     """Segments that are known to lie inside their axis."""
 
-    starts: Array
-    ends: Array
-    adjacent: bool  # whether each ends where the next starts, and together they cover the axis
+    offsets: Array
+    ends: Array | None  # None if each ends where the next starts
     covered: int  # elements in all of them
     some_empty: bool
 
-    @staticmethod
-    def between(offsets: Array, length: int, *, some_empty: bool) -> "Segments":
-        """The segments between valid `offsets`."""
-        return Segments(offsets[:-1], offsets[1:], True, length, some_empty)
+    def bounds(self) -> tuple[Array, Array]:
+        """The starts and the ends."""
+        return (self.offsets[:-1], self.offsets[1:]) if self.ends is None else (self.offsets, self.ends)
+
+    def arguments(self) -> tuple[Any, ...]:
+        """What `Offsets.read_both` takes."""
+        offsets, ends = self.offsets, self.ends
+        if ends is None:
+            return offsets, offsets.strides[0], len(offsets) - 1
+        return offsets, offsets.strides[0], len(offsets), ends, ends.strides[0], len(ends)
 
 
 @lru_cache(maxsize=256)
@@ -49,35 +54,39 @@ def _positions(value: Any, argument: str) -> Array:
 
 
 @lru_cache(maxsize=1024)
-def _checker(settings: Settings, segments: int, *layouts: Any) -> Callable[..., int]:
-    routine = Routine(check_offsets, settings.target, (access_of(*layouts[:2]), access_of(*layouts[2:])))
-    return job(routine, groups_of(segments, CHECKED_BY_A_TASK), 16 * segments, settings.threads).run
+def checker(settings: Settings, segments: int, starts: Access, ends: Access | None) -> Callable[..., int]:
+    """`check_offsets`, ready to run on this many segments."""
+    routine, tasks = Routine(check_offsets, settings.target, (starts, ends)), groups_of(segments, CHECKED_BY_A_TASK)
+    return job(routine, max(1, tasks), 16 * segments, settings.threads).run
 
 
-def _status(settings: Settings, starts: Array, ends: Array, length: int, covered: Array | int) -> int:
-    count, start_stride, end_stride = len(starts), starts.strides[0], ends.strides[0]
-    check = _checker(settings, count, starts.dtype, start_stride, ends.dtype, end_stride)
-    status = check(starts, start_stride, count, ends, end_stride, count, length, covered)
-    if status & INVALID:
-        index = int(np.argmax((starts < 0) | (ends < starts) | (ends > length)))
-        raise ValueError(
-            f"offsets{' and ends' if isinstance(covered, np.ndarray) else ''} make segment {index} run from "
-            f"{starts[index]} to {ends[index]}; each must run forward, between 0 and the axis length {length}"
-        )
-    return status
+def _complaint(segments: Segments, length: int) -> str:
+    offsets, (starts, ends) = segments.offsets, segments.bounds()
+    if segments.ends is None and (not len(offsets) or offsets.item(0) != 0 or offsets.item(-1) != length):
+        shown = np.array2string(offsets, threshold=8, separator=", ")
+        return f"offsets={shown} must start at 0 and end at the axis length {length}, as in CSR"
+    index = int(np.argmax((starts < 0) | (ends < starts) | (ends > length)))
+    return (
+        f"offsets{'' if segments.ends is None else ' and ends'} make segment {index} run from {starts[index]} to "
+        f"{ends[index]}; each must run forward, between 0 and the axis length {length}"
+    )
 
 
 def checked_segments(settings: Settings, offsets: Any, ends: Any, length: int) -> Segments:
     """The segments that `offsets`, with or without `ends`, cut from an axis of this `length`."""
     offsets = _positions(offsets, "offsets")
+    count, stride, covered = len(offsets), offsets.strides[0], length
+    access = access_of(offsets.dtype, stride)
     if ends is None:
-        if not len(offsets) or offsets.item(0) != 0 or offsets.item(-1) != length:
-            shown = np.array2string(offsets, threshold=8, separator=", ")
-            raise ValueError(f"offsets={shown} must start at 0 and end at the axis length {length}, as in CSR")
-        starts, ends = offsets[:-1], offsets[1:]
-        return Segments(starts, ends, True, length, bool(_status(settings, starts, ends, length, 0) & SOME_EMPTY))
-    ends, covered = _positions(ends, "ends"), np.zeros(1, np.int64)
-    if len(ends) != len(offsets):
-        raise ValueError(f"ends has {len(ends)} positions, and offsets has {len(offsets)} starts")
-    status = _status(settings, offsets, ends, length, covered)
-    return Segments(offsets, ends, False, max(0, covered.item()), bool(status & SOME_EMPTY))
+        status = checker(settings, count - 1, access, None)(length, offsets, stride, count - 1) if count else INVALID
+    else:
+        ends, counter = _positions(ends, "ends"), np.zeros(1, np.int64)
+        if len(ends) != count:
+            raise ValueError(f"ends has {len(ends)} positions, and offsets has {count} starts")
+        check = checker(settings, count, access, access_of(ends.dtype, ends.strides[0]))
+        status = check(length, offsets, stride, count, ends, ends.strides[0], count, counter)
+        covered = max(0, counter.item())
+    segments = Segments(offsets, ends, covered, bool(status & SOME_EMPTY))
+    if status & INVALID:
+        raise ValueError(_complaint(segments, length))
+    return segments

@@ -11,11 +11,11 @@ from dispatch.arrays import Array, one_axis
 from dispatch.foreign import is_dask
 from dispatch.offsets import Segments, access_of, checked_segments
 from dispatch.operands import arrays_of, check_initial, scalars_of, typed
-from dispatch.operators import Compiled, Operator, OperatorLike, resolve
+from dispatch.operators import Compiled, Operator, OperatorLike, reducer_of, resolve
 from dispatch.outputs import Outputs
 from dispatch.selection import Settings, current
 from dispatch.threads import job
-from kernels.elements import Element, element_of
+from kernels.elements import FLOAT64, Element, element_of
 from kernels.operators import Reducer
 from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome
@@ -107,6 +107,8 @@ def _prepare(
 ) -> _Prepared:
     elements = each(element_of, stored)
     reducer, results, widened = typed(op, elements, None, skipna, dtype)
+    if op == "prod" and elements.is_float:  # float32 factors near 1 round with a bias, which a long scan would show
+        reducer, widened = reducer_of(op, FLOAT64, skipna=skipna), FLOAT64
     if exclusive and op == "last" and not elements.is_float:
         raise ValueError(f"exclusive=True needs a first result, and op='last' has none for {elements}")
     outputs = Outputs(shape, strides[0], results)
@@ -114,14 +116,14 @@ def _prepare(
         return _Prepared(reducer, outputs, None, 0)
 
     item_bytes = sum(element.size for element in leaves((elements, results)))
-    traits, alone = traits_of(reducer, item_bytes, settings.target), settings.threads == 1
-    plan = plan_scan(list(shape), list(map(list, strides)), axis, reverse, offsets is not None, alone, traits)
+    traits, threads = traits_of(reducer, item_bytes, settings.target), settings.threads
+    plan = plan_scan(list(shape), list(map(list, strides)), axis, reverse, offsets is not None, threads, traits)
     lane_strides = iter(plan.lane_strides)
     access = each(lambda type_: access_of(type_, next(lane_strides)), stored)
     source = Source(access, hides_filler=isinstance(op, Compiled), widened=widened)
     form = Scan(source, Outcome(reducer, results, seeded), exclusive, offsets)
     routine = scan_routine(form, plan.loop, reverse, settings.target)
-    run = job(routine, plan.tasks, size * item_bytes * reducer.cost, settings.threads).run
+    run = job(routine, plan.tasks, size * item_bytes * reducer.cost, threads).run
     return _Prepared(reducer, outputs, partial(run, np.array(plan.table, np.int64)), plan.relay_bytes)
 
 
@@ -185,11 +187,11 @@ def run_scan(
     axis = one_axis(axis, len(shape))
     check_initial(initial, op)
     seed = _identity(given, op, stored, exclusive, skipna) if initial is None else initial
-    inputs, access, cuts = arrays, None, ()
+    inputs, access = arrays, None
+    cuts: tuple[Any, ...] = ()
     if cut:
-        starts = cut(shape[axis]).starts
-        inputs, access = (*arrays, starts), access_of(starts.dtype, starts.strides[0])
-        cuts = (starts, starts.strides[0], len(starts))  # type: ignore[assignment]
+        cuts = cut(shape[axis]).arguments()
+        inputs, access = (*arrays, cuts[0]), access_of(cuts[0].dtype, cuts[1])
     strides, wanted = tuple([array.strides for array in arrays]), None if dtype is None else element_of(dtype, "dtype")
     reducer, outputs, run, relay_bytes = _prepare(
         current(), op, stored, shape, strides, axis, exclusive, reverse, skipna, wanted, seed is not None, access

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dispatch.arrays import Array, one_axis
-from dispatch.offsets import Segments, access_of, checked_segments
+from dispatch.offsets import Segments, access_of, checked_segments, checker
 from dispatch.operands import arrays_of, check_initial, checked_ddof, scalars_of, typed
 from dispatch.operators import Compiled, Operator, OperatorLike, resolve
 from dispatch.outputs import Outputs
@@ -20,6 +20,7 @@ from kernels.jit.routine import Routine
 from kernels.operators import OPERATORS, Reducer
 from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome
+from kernels.segments.offsets import INVALID
 from kernels.segments.plan import plan_segments
 from kernels.segments.reduce import Segmented, reduce_columns, reduce_rows
 from kernels.vector import Access, each, leaves
@@ -52,6 +53,14 @@ def segment_reduce(
     >>> dispatch.segment_reduce([5, 9, 2, 7], "argmax", [2, 0], [4, 3])
     array([3, 1])
     """
+    plain = (
+        type(x) is type(offsets) is np.ndarray and ends is None and initial is None and dtype is None and out is None
+    )
+    if plain and type(op) is str and type(axis) is type(ddof) is int and not ddof and type(skipna) is bool:
+        layouts = x.dtype, x.shape, x.strides, offsets.dtype, offsets.shape, offsets.strides
+        call = _plain_call(current(), op, axis, skipna, *layouts)
+        if call and (result := call(x, offsets)) is not None:
+            return result
     cut = partial(checked_segments, current(), offsets, ends)
     return reduce_segments(x, op, axis, cut, bool(skipna), initial, ddof, dtype, out)
 
@@ -93,9 +102,46 @@ def _prepare(
     form = Segmented(
         source, Outcome(reducer, results, seeded), starts, ends, None if reducer.skip_nan else _ONLY.get(op)
     )
-    routine = Routine(reduce_columns, target, (form, plan.loop)) if plan.loop else Routine(reduce_rows, target, (form,))
+    routine = Routine(reduce_columns if plan.loop else reduce_rows, target, (form, plan.lanes))
     run = job(routine, plan.tasks, plan.work_bytes * reducer.cost, settings.threads).run
     return _Prepared(reducer, outputs, partial(run, np.array(plan.table, np.int64)), plan.longest)
+
+
+@lru_cache(maxsize=1024)
+def _plain_call(
+    settings: Settings,
+    op: str,
+    axis: int,
+    skipna: bool,
+    stored: np.dtype[Any],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    offsets_type: np.dtype[Any],
+    offsets_shape: tuple[int, ...],
+    offsets_strides: tuple[int, ...],
+) -> Callable[[Array, Array], Array | None] | None:
+    """The common call, with all checked that can be. None, here or from the call, leaves it to `reduce_segments`."""
+    resolve(op, OPERATORS)
+    if offsets_type.kind not in "iu" or len(offsets_shape) != 1 or not offsets_shape[0]:
+        return None
+    axis, count, stride = one_axis(axis, len(shape)), offsets_shape[0] - 1, offsets_strides[0]
+    length, access = shape[axis], access_of(offsets_type, stride)
+    _, outputs, run, longest = _prepare(
+        settings, op, stored, shape, (strides,), axis, skipna, None, False, count, length, access, None
+    )
+    if not run or len(outputs.makers) > 1 or op in _ONLY:
+        return None
+    check, new = checker(settings, count, access, None), outputs.makers[0]
+
+    def call(x: Array, offsets: Array) -> Array | None:
+        if check(length, offsets, stride, count) & INVALID:
+            return None
+        result = new()
+        if run(x, result, 0.0, longest, offsets, stride, count):
+            _reduce_long(Segments(offsets, None, length, False), longest, (x,), (result,), op, stored, axis, skipna)
+        return result
+
+    return call
 
 
 def _identity(given: OperatorLike, op: str | Compiled, stored: Any, segments: Segments, skipna: bool) -> Any:
@@ -127,43 +173,44 @@ def reduce_segments(
     shape, strides = arrays[0].shape, tuple([array.strides for array in arrays])
     axis, ddof = one_axis(axis, len(shape)), 0.0 if type(ddof) is int and not ddof else checked_ddof(ddof, op)
     check_initial(initial, op)
-    starts, ends, adjacent, covered, _ = segments = cut(shape[axis])
+    offsets, ends, covered, _ = segments = cut(shape[axis])
     seed = _identity(given, op, stored, segments, skipna) if initial is None else initial
-    typing = (skipna, None if dtype is None else element_of(dtype, "dtype"), seed is not None)
-    count, start_stride, end_stride = len(starts), starts.strides[0], ends.strides[0]
-    accesses = access_of(starts.dtype, start_stride), None if adjacent else access_of(ends.dtype, end_stride)
-    covered = covered if adjacent else 1 << covered.bit_length() >> 1  # rounded, so that like calls share a plan
+    cuts, wanted = segments.arguments(), None if dtype is None else element_of(dtype, "dtype")
+    accesses = access_of(offsets.dtype, cuts[1]), None if ends is None else access_of(ends.dtype, cuts[4])
+    covered = covered if ends is None else 1 << covered.bit_length() >> 1  # rounded, so that like calls share a plan
     reducer, outputs, run, longest = _prepare(
-        settings, op, stored, shape, strides, axis, *typing, count, covered, *accesses
+        settings, op, stored, shape, strides, axis, skipna, wanted, seed is not None, cuts[2], covered, *accesses
     )
     seeds = () if seed is None else scalars_of(seed, reducer.result, "identity" if initial is None else "initial")
-    filled = outputs.open(out, (*arrays, starts, ends))
-    if run and run(*arrays, *filled, *seeds, starts, start_stride, count, ends, end_stride, count, ddof, longest):
-        for index in np.flatnonzero(ends.astype(np.int64) - starts.astype(np.int64) > longest):
-            before, start = (slice(None),) * axis, int(starts[index])
-            parts = [array[(*before, slice(start, int(ends[index])))] for array in arrays]
-            answers = _reduce_whole(settings, op, stored, parts, axis, typing, ddof, seeds)
-            for array, answer in zip(filled, answers, strict=True):
-                array[(*before, index)] = (
-                    np.minimum(answer, shape[axis] - start) + start if reducer.positional else answer
-                )
+    filled = outputs.open(out, (*arrays, *cuts[::3]))
+    if run and run(*arrays, *filled, *seeds, ddof, longest, *cuts):
+        _reduce_long(segments, longest, arrays, filled, op, stored, axis, skipna, wanted, ddof, seeds)
     return outputs.close(filled, out)
 
 
-def _reduce_whole(
-    settings: Settings,
+def _reduce_long(
+    segments: Segments,
+    longest: int,
+    arrays: Sequence[Array],
+    filled: Sequence[Array],
     op: str | Compiled,
     stored: Any,
-    parts: list[Array],
     axis: int,
-    typing: tuple[bool, Element | None, bool],
-    ddof: float,
-    seeds: Sequence[Array],
-) -> list[Array]:
-    """One long segment, on all threads."""
-    shape, strides, (skipna, dtype, seeded) = parts[0].shape, tuple(part.strides for part in parts), typing
-    _, results, order, run = prepare(settings, op, stored, shape, strides, (axis,), skipna, None, dtype, seeded)
-    answers = [np.empty([shape[kept] for kept in order], result.dtype) for result in results]
-    if run:
-        run(ddof, *parts, *answers, *seeds)
-    return [answer.transpose(np.argsort(order)) for answer in answers]
+    skipna: bool,
+    dtype: Element | None = None,
+    ddof: float = 0.0,
+    seeds: Sequence[Array] = (),
+) -> None:
+    """Fill in the segments that the kernel left out, each by a reduction of its own on all threads."""
+    (starts, ends), before, length = segments.bounds(), (slice(None),) * axis, arrays[0].shape[axis]
+    for index in np.flatnonzero(ends - starts > longest):
+        start = int(starts[index])
+        parts = [array[(*before, slice(start, int(ends[index])))] for array in arrays]
+        shape, strides = parts[0].shape, tuple(part.strides for part in parts)
+        whole = prepare(current(), op, stored, shape, strides, (axis,), skipna, None, dtype, bool(seeds))
+        answers = [np.empty([shape[kept] for kept in whole.order], result.dtype) for result in whole.results]
+        if whole.run:
+            whole.run(ddof, *parts, *answers, *seeds)
+        for array, answer in zip(filled, answers, strict=True):
+            placed = np.minimum(answer, length - start) + start if whole.reducer.positional else answer
+            array[(*before, index)] = placed.transpose(np.argsort(whole.order))

@@ -9,14 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernels.jit.routine import Task
-from kernels.operators import State
 from kernels.reduce.source import Cursor, Source
 from kernels.reduce.totals import Outcome
 from kernels.segments.offsets import Offsets
 from kernels.segments.tracks import Tracks
-from kernels.vector import Access, Value, Var, atomics, convert, each, minimum, spread, when, width
-
-BLOCK_STEPS = 8  # vectors of a row, or rows of a tile, that are scanned between two looks at the total
+from kernels.vector import Access, Value, Var, atomics, each, minimum, when
 
 
 @dataclass(frozen=True)
@@ -36,13 +33,10 @@ class Assignment:
         self._tracks, self._outputs = Tracks(task, scan.source), each(task.pointer, scan.outcome.result)
         self.plan, self.row_strides, self.relay = self._tracks.plan, self._tracks.row_strides, task.pointer()
         self.reducer = reducer = scan.outcome.reducer
-        self.running, self.exclusive, self._seed = reducer.running, scan.exclusive, None
+        self.exclusive, self.seed = scan.exclusive, None
         if scan.outcome.seeded:
-            self._seed = reducer.to_running(
-                reducer.seed(each(lambda type_: task.pointer(type_).load(), reducer.result))
-            )
+            self.seed = reducer.seed(each(lambda type_: task.pointer(type_).load(), reducer.result))
         self.offsets = Offsets.read(task, scan.offsets) if scan.offsets else None
-        self.steps = min(BLOCK_STEPS, self.running.depth)
 
         # Pieces are taken in order, whichever thread comes, so the one before has always been begun.
         ticket = Var(task.index)
@@ -60,23 +54,3 @@ class Assignment:
         """Loop over the task's tracks: each one's elements, outputs and width."""
         for cursor, at, columns in self._tracks.of_group(self.group):
             yield cursor, each(lambda output, at=at: output + at, self._outputs), columns
-
-    def opening(self, total: State, lanes: int) -> tuple[State | None, State]:
-        """How a block that follows `total` begins: what to merge in at the end, if anything, and its running state."""
-        state = spread(self.reducer.to_running(total), lanes)
-        if self.reducer.is_exact or self.running is self.reducer:
-            return None, state
-        return state, spread(self.running.identity(), lanes)
-
-    def closing(self, total: State, base: State | None, state: State) -> State:
-        """The total after a block that `opening` began."""
-        own = self.reducer.from_running(state)
-        return own if base is None else self.reducer.merge(total, own)
-
-    def results(self, base: State | None, state: State) -> Any:
-        """What is stored for running states."""
-        lanes, before = width(state), self._seed
-        if base is not None:
-            before = base if before is None else self.running.merge(spread(before, lanes), base)
-        state = state if before is None else self.running.merge(spread(before, lanes), state)
-        return each(lambda value, output: convert(value, output.type), self.running.lower(state), self._outputs)

@@ -18,7 +18,9 @@ def traits_of(reducer: Reducer, item_bytes: int, target: Target) -> Traits:
     """What `plan_scan` needs to know, where one element of every input and output together take `item_bytes`."""
     with planning(target):
         lanes = reducer.running.lanes(mixed=False)
-        return Traits(item_bytes, lanes, state_bytes(reducer), tile_capacity(reducer), reducer.is_exact)
+        return Traits(
+            item_bytes, lanes, state_bytes(reducer), tile_capacity(reducer), reducer.exact, reducer.running.vectorises
+        )
 
 
 def scan_routine(scan: Scan, loop: int, reverse: bool, target: Target) -> Routine:

@@ -9,16 +9,16 @@ from kernels.odometer import volume
 from kernels.reduce.plan import groups_of
 from kernels.segments.tracks import Header, dense_steps, loop_for, other_axes, table_for
 from kernels.vector import CACHE_LINE
+from kernels.vector.memory import PREFETCH_BYTES
 
 SHORT_ROWS = -1  # as a plan's `loop`
 LONGEST_SHORT_ROW = 96
 
 _TASK_BYTES = 128 << 10  # a piece is read twice, and the second time must find it in the second-level cache
 _FEWEST_PIECES = 8
-_ENOUGH_TRACKS = 16  # to keep the threads busy without cutting any
+_ENOUGH_ROWS, _ENOUGH_TILES = 8, 2  # cutting costs a row a fifth more time, and a tile a half
 _LONGEST_TASK_BYTES = 64 << 20  # Ctrl-C waits for a task
 _PIECE_ROWS = 64
-_TILE_ROW_BYTES = 8 << 10
 _NARROWEST_SHARE_BYTES = 1 << 10  # of a row, for threads that share the columns
 
 
@@ -30,6 +30,7 @@ class Traits(NamedTuple):
     state_bytes: int
     tile_capacity: int
     exact: bool  # whether the cuts leave the results' bits alone
+    divisible: bool  # whether reducing a piece of a row takes much less time than scanning it
 
 
 class Plan(NamedTuple):
@@ -43,27 +44,36 @@ class Plan(NamedTuple):
 
 
 def plan_scan(
-    shape: list[int], strides: list[list[int]], axis: int, reverse: bool, segmented: bool, alone: bool, traits: Traits
+    shape: list[int], strides: list[list[int]], axis: int, reverse: bool, segmented: bool, threads: int, traits: Traits
 ) -> Plan:
-    """Plan a scan of non-empty arrays of one `shape`. That one thread works `alone` never changes a result."""
+    """Plan a scan of non-empty arrays of one `shape`. The number of `threads` never changes a result."""
     steps, length, sign = dense_steps(shape, strides[0]), shape[axis], -1 if reverse else 1
     others, row_strides = other_axes(shape, strides, steps, axis), [sign * each[axis] for each in strides]
     columns, slabs = others[-1][0], volume(others[:-1])
     loop, tile, lane_strides = loop_for(shape, strides[0], axis, columns, traits.column_lanes), 1, row_strides
+    shares = slabs * columns  # tracks that threads can have without cutting any
     if loop > 0:
-        tile, lane_strides = _columns_in_tile(columns, length, slabs, loop, traits), others[-1][3:]
+        tile, lane_strides = _columns_in_tile(columns, length, slabs, 2 * loop, threads, traits), others[-1][3:]
+        shares = slabs * max(1, columns * traits.item_bytes // _NARROWEST_SHARE_BYTES)
     elif length <= LONGEST_SHORT_ROW and not segmented and others[-1][3:] == [length * each[axis] for each in strides]:
         loop, tile = SHORT_ROWS, min(columns, max(1, _TASK_BYTES // (length * traits.item_bytes)))
 
-    tracks, track_bytes = slabs * groups_of(columns, tile), tile * length * traits.item_bytes
-    piece = max(_PIECE_ROWS, _TASK_BYTES // (tile * traits.item_bytes) // _PIECE_ROWS * _PIECE_ROWS)
-    needless = tracks >= _ENOUGH_TRACKS or (alone and traits.exact) or length < _FEWEST_PIECES * piece
-    if needless and track_bytes <= _LONGEST_TASK_BYTES:
+    # Where the cuts change the results' bits, they follow from the shape alone.
+    row_bytes = (columns if loop > 0 else 1) * traits.item_bytes
+    piece = max(_PIECE_ROWS, _TASK_BYTES // row_bytes // _PIECE_ROWS * _PIECE_ROWS)
+    enough = threads if traits.exact else _ENOUGH_TILES if loop > 0 else _ENOUGH_ROWS
+    needless = shares >= enough or not traits.divisible or length < _FEWEST_PIECES * piece
+    if needless and length * min(row_bytes, _NARROWEST_SHARE_BYTES) <= _LONGEST_TASK_BYTES:
         piece = length
-    pieces, per_task = groups_of(length, piece), max(1, _TASK_BYTES // track_bytes)
-    header = Header(length, sign * steps[axis], columns, tile, tracks, per_task, pieces, piece)
+    elif loop > 0:
+        tile = _columns_in_tile(columns, piece, slabs, 2 * loop, 1, traits)
+    tracks, pieces = slabs * groups_of(columns, tile), groups_of(length, piece)
+    per_task = max(1, _TASK_BYTES // (tile * length * traits.item_bytes)) if pieces == 1 else 1
+    # While it scans a piece, a thread fetches the one that it is likely to reduce next.
+    lookahead = threads * piece * abs(row_strides[0]) if pieces > 1 and threads <= 2 else PREFETCH_BYTES
+    header = Header(length, sign * steps[axis], columns, tile, tracks, per_task, pieces, piece, lookahead)
     tasks, table = groups_of(tracks, per_task) * pieces, table_for(header, lane_strides, row_strides, others)
-    relay_bytes = CACHE_LINE + tasks * slot_bytes(tile, max(1, loop), traits.state_bytes) if pieces > 1 else 0
+    relay_bytes = CACHE_LINE + tasks * slot_bytes(tile, max(1, 2 * loop), traits.state_bytes) if pieces > 1 else 0
     return Plan(loop, lane_strides, tasks, relay_bytes, table)
 
 
@@ -72,12 +82,15 @@ def slot_bytes(tile: Any, lanes: int, state_bytes: int) -> Any:
     return (((tile + (lanes - 1)) & -lanes) * state_bytes + (2 * CACHE_LINE - 1)) & -CACHE_LINE
 
 
-def _columns_in_tile(columns: int, length: int, slabs: int, lanes: int, traits: Traits) -> int:
-    tiles = groups_of(columns, min(traits.tile_capacity, max(lanes, _TILE_ROW_BYTES // traits.item_bytes)))
+def _columns_in_tile(columns: int, length: int, slabs: int, lanes: int, threads: int, traits: Traits) -> int:
+    """As many as possible, short of leaving a thread idle or making a task long. No result's bits depend on it."""
     row_bytes = columns * traits.item_bytes
-    if slabs * tiles < _ENOUGH_TRACKS and length * row_bytes >= 4 * _TASK_BYTES:
-        if row_bytes >= _ENOUGH_TRACKS * _NARROWEST_SHARE_BYTES // slabs:
-            tiles = groups_of(_ENOUGH_TRACKS, slabs)
-        elif length < _FEWEST_PIECES * _PIECE_ROWS:
-            tiles = max(tiles, row_bytes // _NARROWEST_SHARE_BYTES)
-    return min(columns, groups_of(groups_of(columns, tiles), lanes) * lanes)
+    fewest = groups_of(columns, traits.tile_capacity)
+    tiles = max(fewest, groups_of(length * row_bytes, _LONGEST_TASK_BYTES))
+    if slabs < 4 * threads and length * row_bytes >= 2 * _TASK_BYTES:
+        tiles = groups_of(tiles, threads) * threads
+    tiles = max(fewest, min(tiles, row_bytes // _NARROWEST_SHARE_BYTES))
+    tile = groups_of(columns, tiles * lanes) * lanes
+    while tile > lanes and 0 < columns % tile < lanes // 2:  # a vector would be drawn back into another thread's tile
+        tile -= lanes
+    return min(columns, tile)

@@ -10,6 +10,7 @@ from kernels.vector import (
     Pointer,
     Value,
     Var,
+    ceil_divide,
     convert,
     intrinsic,
     loop,
@@ -28,10 +29,17 @@ WORD_BITS = 64
 _NOT_A_TIME = int(INT64.lowest)
 
 
+def _read_scratch(task: Task, length: Value) -> tuple[Pointer, Pointer]:
+    """A zeroed array of int64: a count of runs for each task, then a bit for each key."""
+    counts = task.pointer()
+    return counts, (counts + ceil_divide(length, KEYS_IN_A_TASK)).view(UINT64)
+
+
 def mark_runs(task: Task, access: Access, equal: UserFunction | None, times: bool) -> None:
-    """Arguments: the keys, the bytes between them, how many there are, zeroed bits, and each task's count of runs."""
+    """Arguments: the keys, the bytes between them, how many there are, and the scratch."""
     start, stride, length = task.pointer(access.element), task.integer(), task.integer()
-    bits, counts = task.pointer(UINT32), task.pointer()
+    counts, words = _read_scratch(task, length)
+    bits = words.view(UINT32)
     keys = Source(access, hides_filler=equal is not None).cursor([start], [stride])
     first, lanes, runs = task.index * KEYS_IN_A_TASK, bits.type.bits, Var(0)
     for at, count in vectors(minimum(KEYS_IN_A_TASK, length - 1 - first), lanes):
@@ -52,13 +60,18 @@ def mark_runs(task: Task, access: Access, equal: UserFunction | None, times: boo
 
 
 def list_runs(task: Task, access: Access, as_counts: bool) -> None:
-    """Write each run's first key, and its length or else its end.
+    """Write each run's first key, and the runs' lengths or else their offsets.
 
     Arguments: those of `mark_runs`, with the counts now running totals, then the two outputs.
     """
     keys = Line(task.pointer(access.element), access, task.integer())
-    length, words, totals = task.integer(), task.pointer(UINT64), task.pointer()
+    length = task.integer()
+    totals, words = _read_scratch(task, length)
     firsts, sizes = task.pointer(access.element), task.pointer()
+    if not as_counts:
+        with when(task.index == 0):
+            sizes[0] = 0
+        sizes += 1
     run, first = Var(0), task.index * KEYS_IN_A_TASK
     with when(task.index > 0):
         run.value = totals[task.index - 1]

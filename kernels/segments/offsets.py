@@ -48,6 +48,12 @@ class Offsets:
         """Take three arguments: the array, the bytes between its elements, and the number of segments."""
         return Offsets(Line(task.pointer(access.element), access, task.integer()), task.integer())
 
+    @staticmethod
+    def read_both(task: Task, starts: Access, ends: Access | None) -> tuple[Offsets, Offsets]:
+        """The segments' starts and their ends. Without `ends`, each ends where the next starts."""
+        first = Offsets.read(task, starts)
+        return first, Offsets.read(task, ends) if ends else Offsets(first.line + 1, first.segments)
+
     def load(self, first: Operand, lanes: int = 1, count: Value | None = None) -> Value:
         """Like `Pointer.load`."""
         return convert((self.line + first).load(lanes, count), INT64)
@@ -65,13 +71,17 @@ class Offsets:
         return first.value
 
 
-def check_offsets(task: Task, start_access: Access, end_access: Access) -> None:
+def check_offsets(task: Task, start_access: Access, end_access: Access | None) -> None:
     """Give INVALID unless 0 <= start <= end <= length for each segment, and SOME_EMPTY if one has no elements.
 
-    Arguments: the starts, the ends, the length, and the address of an int64 that counts the segments' elements, or 0.
+    Arguments: the length, then what `Offsets.read_both` takes. With ends, an int64 follows that counts the segments'
+    elements. Without, the segments must cover the whole length.
     """
-    starts, ends = Offsets.read(task, start_access), Offsets.read(task, end_access)
-    length, counter = task.integer(), task.pointer()
+    length = task.integer()
+    starts, ends = Offsets.read_both(task, start_access, end_access)
+    if not end_access:
+        with when((starts[0] != 0) | (starts[starts.segments] != length)):
+            give(INVALID)
     first, lanes = task.index * CHECKED_BY_A_TASK, lanes_of(INT64)
     invalid, empty, covered = (Var(constant(0, INT64, lanes)) for _ in range(3))  # two in their sign bits
     for at, count in vectors(minimum(CHECKED_BY_A_TASK, starts.segments - first), lanes):
@@ -80,6 +90,6 @@ def check_offsets(task: Task, start_access: Access, end_access: Access) -> None:
         invalid.value |= start | end | size | (length - end)
         empty.value |= size - 1 if count is None else select(first_lanes(count, lanes, INT64), size - 1, 0)
         covered.value += size
-    with when(counter.address != 0):
-        atomics.update("add", counter, fold_lanes(covered.value, operator.add))
+    if end_access:
+        atomics.update("add", task.pointer(), fold_lanes(covered.value, operator.add))
     give(select(any_lane(invalid.value < 0), INVALID, 0) | select(any_lane(empty.value < 0), SOME_EMPTY, 0))

@@ -23,6 +23,7 @@ class Plan(NamedTuple):
     """A loop, and the table for it."""
 
     loop: int
+    lanes: int
     lane_strides: list[int]
     tasks: int
     work_bytes: int
@@ -31,9 +32,17 @@ class Plan(NamedTuple):
 
 
 @cache
-def _limits(reducer: Reducer, target: Target) -> tuple[int, int]:
+def _limits(reducer: Reducer, target: Target) -> tuple[int, int, int, int]:
+    """The most lanes across columns, the widest tile, and the fewest and most lanes along a short row."""
     with planning(target):
-        return lanes_across(reducer, 1, 1), tile_capacity(reducer)
+        row = reducer.lanes(mixed=True)
+        widens = reducer.commutative and row == reducer.lanes(mixed=False)
+        return (
+            max(1, lanes_across(reducer, 1, 1) // 2),
+            tile_capacity(reducer),
+            row,
+            min(16, 4 * row) if widens else row,
+        )
 
 
 def plan_segments(
@@ -47,19 +56,22 @@ def plan_segments(
     target: Target,
 ) -> Plan:
     """Plan for `segments` along `axis`, which have about `covered` elements in all. No other axis is empty."""
-    most_lanes, capacity = _limits(reducer, target)
+    most_lanes, capacity, lanes, most_row_lanes = _limits(reducer, target)
     steps = dense_steps([*shape[:axis], segments, *shape[axis + 1 :]], strides[0])
     others, row_strides = other_axes(shape, strides, steps, axis), [each[axis] for each in strides]
     columns = others[-1][0]
     loop, tile, lane_strides = loop_for(shape, strides[0], axis, columns, most_lanes), 1, row_strides
     if loop:
-        tiles = groups_of(columns, min(capacity, max(loop, _TILE_ROW_BYTES // item_bytes)))
-        tile, lane_strides = min(columns, groups_of(groups_of(columns, tiles), loop) * loop), others[-1][3:]
+        tiles = groups_of(columns, min(capacity, max(2 * loop, _TILE_ROW_BYTES // item_bytes)))
+        tile, lane_strides = min(columns, groups_of(columns, tiles * 2 * loop) * 2 * loop), others[-1][3:]
+    # A segment that takes one step, as most then do, costs no mispredicted branch.
+    while lanes < most_row_lanes and lanes * segments < 2 * covered:
+        lanes *= 2
     tracks, row_bytes = volume(others[:-1]) * groups_of(columns, tile), tile * item_bytes
     weight = covered + segments * SEGMENT_WEIGHT[not loop]
     pieces = min(segments, groups_of(weight * row_bytes, _TASK_BYTES))
     per_task, work_bytes = max(1, _TASK_BYTES // (weight * row_bytes)), tracks * weight * row_bytes
     longest = min(max(_FEWEST_SHARED_BYTES, work_bytes // 4), _LONGEST_TASK_BYTES) // row_bytes
-    header = Header(shape[axis], steps[axis], columns, tile, tracks, per_task, pieces, groups_of(weight, pieces))
+    header = Header(shape[axis], steps[axis], columns, tile, tracks, per_task, pieces, groups_of(weight, pieces), 0)
     table = table_for(header, lane_strides, row_strides, others)
-    return Plan(loop, lane_strides, groups_of(tracks, per_task) * pieces, work_bytes, longest, table)
+    return Plan(loop, loop or lanes, lane_strides, groups_of(tracks, per_task) * pieces, work_bytes, longest, table)

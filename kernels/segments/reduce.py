@@ -1,7 +1,7 @@
 """One reduction for each segment, built from the runs that `reduce` uses, so that every operator works.
 
-Arguments: the plan's table, each input, each output, each part of `initial` if there is one, the starts and the ends
-(as `Offsets.read` takes them), ddof, and the length of the longest segment to reduce.
+Arguments: the plan's table, each input, each output, each part of `initial` if there is one, ddof, the length of the
+longest segment to reduce, and what `Offsets.read_both` takes.
 """
 
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from kernels.reduce.drivers import tile_capacity
 from kernels.reduce.runs import BundleRun, ColumnRun, bundle_size, row_total
 from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome, Sink, Totals, state_bytes
+from kernels.segments.cursors import Pair, Roomy
 from kernels.segments.offsets import Offsets
 from kernels.segments.plan import SEGMENT_WEIGHT
 from kernels.segments.tracks import Track, Tracks
@@ -62,9 +63,9 @@ class _Work:
 
     def __init__(self, task: Task, form: Segmented, *, rows: bool) -> None:
         self._form, self.reducer, self.status = form, form.outcome.reducer, Var(0)
-        tracks, self._sink = Tracks(task, form.source), Sink(task, form.outcome)
-        self._starts, self._ends = Offsets.read(task, form.starts), Offsets.read(task, form.ends or form.starts)
+        tracks, self.sink = Tracks(task, form.source), Sink(task, form.outcome)
         self._ddof, self.longest = task.real(), task.integer()
+        self._starts, self._ends = Offsets.read_both(task, form.starts, form.ends)
         self.plan, self.row_strides = tracks.plan, tracks.row_strides
         piece = task.index % self.plan.pieces
         self.first, self.stop = (self._cut(at, SEGMENT_WEIGHT[rows]) for at in (piece, piece + 1))
@@ -93,19 +94,19 @@ class _Work:
         length = minimum(end - start, 1)
         return start if self._form.only == 0 else end - length, length
 
-    def write(self, total: State, length: Value, at: Value, count: Value | None = None) -> None:
-        """Store the results of segments of this `length`."""
-        reducer, results = self.reducer, self._sink.finish(total, length, self._ddof)
+    def results(self, total: State, length: Value) -> Any:
+        """The results of segments of this `length`."""
+        reducer, results = self.reducer, self.sink.finish(total, length, self._ddof)
         if reducer.positional:
             results = minimum(results, self.plan.length)
         elif reducer.skip_nan and isinstance(reducer, Monoid) and not self._form.outcome.seeded:
             plain = replace(reducer, skip_nan=False)  # the greatest of nothing is -inf; of NaNs alone, NaN
             results = select(length == 0, plain.lower(plain.identity()), results)
-        self._sink.store(results, width(total), at, count)
+        return spread(results, width(total))
 
 
-def reduce_rows(task: Task, form: Segmented) -> None:
-    """Segments that lie along the lanes: the short ones a bundle at a time, and the others one by one."""
+def reduce_rows(task: Task, form: Segmented, lanes: int) -> None:
+    """Segments that lie along the lanes: the short ones in bundles, `lanes` elements a step, and the rest singly."""
     work, size = _Work(task, form, rows=True), bundle_size()
     for track in work.tracks:
         for first in loop(work.first, work.stop, size):
@@ -114,12 +115,15 @@ def reduce_rows(task: Task, form: Segmented) -> None:
             for whole in either(count == size, likely=True):
                 extents.value = work.extents(first, size, None if whole else count)
             starts, lengths = extents.value
-            work.write(_bundle_total(work, track, starts, lengths, count), lengths, track.at + first, count)
+            results = work.results(_bundle_total(work, track, starts, lengths, count, lanes), lengths)
+            for whole in either(count == size, likely=True):
+                work.sink.store(results, size, track.at + first, None if whole else count)
     give(work.status.value)
 
 
-def _bundle_total(work: _Work, track: Track, starts: Value, lengths: Value, count: Value) -> State:
-    reducer, size, lanes = work.reducer, starts.lanes, work.reducer.lanes(mixed=True)
+def _bundle_total(work: _Work, track: Track, starts: Value, lengths: Value, count: Value, lanes: int) -> State:
+    reducer, size = work.reducer, starts.lanes
+    row = Roomy(track.cursor.source, track.cursor.lines, work.plan.length)
     is_long = lengths > lanes * min(reducer.depth, _BUNDLE_VECTORS)
     short = select(is_long, 0, lengths)
     start_of, length_of, short_of = (stack(INT64, size) for _ in range(3))
@@ -133,7 +137,7 @@ def _bundle_total(work: _Work, track: Track, starts: Value, lengths: Value, coun
     total = Var(spread(reducer.identity(), size))
     with when(any_lane(short != 0)):
         run = BundleRun(
-            lambda lane: iter([(track.cursor + start_of[lane], short_of[lane])]),
+            lambda lane: iter([(row + start_of[lane], short_of[lane])]),
             count,
             short,
             lanes,
@@ -157,7 +161,7 @@ def _bundle_total(work: _Work, track: Track, starts: Value, lengths: Value, coun
 
 
 def reduce_columns(task: Task, form: Segmented, lanes: int) -> None:
-    """Segments of rows, with a column in each lane. The array has at least `lanes` columns."""
+    """Segments of rows, with a column in each lane of a `Pair` of vectors that have `lanes` each."""
     work, reducer = _Work(task, form, rows=False), form.outcome.reducer
     capacity, height = tile_capacity(reducer), min(_STREAMS, reducer.depth)
     totals = Totals.at(stack(UINT8, capacity * state_bytes(reducer)), reducer, capacity)
@@ -168,17 +172,17 @@ def reduce_columns(task: Task, form: Segmented, lanes: int) -> None:
             for row in loop(0, select(length > work.longest, 0, maximum(length, 1)), height):
                 top = track.cursor.moved(work.row_strides, start + row)
                 rows = minimum(length - row, height)
-                for place in loop(0, track.width, lanes):
-                    # The last vector is drawn back to end with the tile, and repeats some results exactly.
-                    column, total = minimum(place, track.width - lanes), Var(spread(reducer.identity(), lanes))
+                for place in loop(0, track.width, 2 * lanes):
+                    pair, total = Pair.at(place, track.width, lanes), Var(spread(reducer.identity(), 2 * lanes))
                     with when(rows > 0, likely=True):
-                        run = ColumnRun(top + column, lanes, None, rows, work.row_strides, origin=start + row)
+                        run = ColumnRun(pair.of(top), 2 * lanes, None, rows, work.row_strides, origin=start + row)
                         total.value = reducer.summarise(run, None)
                     with when(row > 0):
-                        total.value = reducer.merge((totals + place).load(lanes), total.value)
+                        total.value = reducer.merge((totals + place).load(2 * lanes), total.value)
                     for finished in either(row + height >= length):
                         if finished:
-                            work.write(total.value, length, track.at + segment * work.plan.output_stride + column)
+                            for column, results in pair.halves(work.results(total.value, length)):
+                                work.sink.store(results, lanes, track.at + segment * work.plan.output_stride + column)
                         else:
                             (totals + place).store(total.value)
     give(work.status.value)

@@ -13,7 +13,7 @@ from kernels.reduce.plan import groups_of
 from kernels.reduce.source import Cursor, Source
 from kernels.vector import Value, minimum
 
-ROWS = 0  # as a plan's `loop`; a positive one is the number of columns in a vector
+ROWS = 0  # as a plan's `loop`; a positive one is the number of columns in each vector of a `Pair`
 
 
 class Header(NamedTuple):
@@ -27,6 +27,7 @@ class Header(NamedTuple):
     tracks_per_task: Any
     pieces: Any  # tasks that share one track
     piece_size: Any
+    lookahead: Any  # bytes by which a row is prefetched
 
 
 def dense_steps(shape: list[int], strides: list[int]) -> list[int]:
@@ -48,10 +49,10 @@ def other_axes(shape: list[int], strides: list[list[int]], steps: list[int], axi
 
 
 def loop_for(shape: list[int], strides: list[int], axis: int, columns: int, most_lanes: int) -> int:
-    """ROWS if `axis` is the innermost, else the widest vector that the `columns` fill."""
+    """ROWS if `axis` is the innermost, else the lanes in each vector of a `Pair` that suits the `columns`."""
     order = [index for index in memory_order(strides) if index == axis or shape[index] > 1]
     lanes = ROWS if order[-1] == axis else most_lanes
-    while lanes > columns:
+    while lanes >= max(2, columns):
         lanes //= 2
     return lanes
 

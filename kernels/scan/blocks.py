@@ -1,0 +1,60 @@
+"""A block: a few steps of a scan, taken in the operator's cheap `running` states between two looks at its total."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from kernels.elements import MASK
+from kernels.operators import Reducer, State
+from kernels.vector import Var, any_lane, constant, convert, each, is_nan, spread, when, width
+
+
+class Block:
+    """`state` starts the block, in all `lanes`, and must be left at the running state that ends it.
+
+    A total that is wider than a running state is held aside as a base, and added to each result. In a block that is
+    `cut` by the head of a segment, the state starts from the total itself.
+    """
+
+    def __init__(self, reducer: Reducer, total: State, seed: State | None, lanes: int, *, cut: bool = False) -> None:
+        self.running, self._reducer, self._total = reducer.running, reducer, total
+        self._apart = not (cut or reducer.exact or self.running is reducer)
+        start = self.running.identity() if self._apart else reducer.to_running(total)
+        self.state = Var(spread(start, lanes))
+        base = seed
+        if self._apart:
+            base = total if seed is None else reducer.merge(spread(seed, width(total)), total)
+        self.base = None if base is None else spread(reducer.to_running(base), lanes)
+        doubts = self.running.doubts(self.state.value)
+        self.doubts = None if doubts is None else Var(doubts)
+
+    def watch(self, state: State) -> None:
+        """Note whether each element's running state can be trusted."""
+        if self.doubts:
+            self.doubts.value |= self.running.doubts(state)
+
+    def results(self, state: State, outputs: Any) -> Any:
+        """What is stored for running states, in the types of `outputs`."""
+        state = state if self.base is None else self.running.merge(self.base, state)
+        return each(lambda value, output: convert(value, output.type), self.running.lower(state), outputs)
+
+    def total(self) -> State:
+        """The total after the block, with as many lanes as the one before it."""
+        state = self.state.value
+        own = self._reducer.from_running(state if width(self._total) > 1 else each(lambda value: value[0], state))
+        return self._reducer.merge(self._total, own) if self._apart else own
+
+
+def attempts(reducer: Reducer, total: Var[State], seed: State | None, lanes: int) -> Iterator[Block]:
+    """Emit a block from the body of a `for`: by the operator's shortcut if it has one, and with care if that fails."""
+    done = Var(constant(0, MASK))
+    if reducer.shortcut:
+        block = Block(reducer.shortcut, total.value, seed, lanes)
+        assert block.doubts and block.base is not None
+        with when(~any_lane(is_nan(block.base))):
+            yield block
+            with when(~any_lane(block.doubts.value < 0), likely=True):
+                total.value, done.value = block.total(), 1
+    with when(~done.value):
+        block = Block(reducer, total.value, seed, lanes)
+        yield block
+        total.value = block.total()
