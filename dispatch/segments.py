@@ -207,10 +207,8 @@ def _reduce_long(
         start = int(starts[index])
         parts = [array[(*before, slice(start, int(ends[index])))] for array in arrays]
         shape, strides = parts[0].shape, tuple(part.strides for part in parts)
-        whole = prepare(current(), op, stored, shape, strides, (axis,), skipna, None, dtype, bool(seeds))
-        answers = [np.empty([shape[kept] for kept in whole.order], result.dtype) for result in whole.results]
-        if whole.run:
-            whole.run(ddof, *parts, *answers, *seeds)
+        whole = prepare(current(), op, stored, shape, strides, (axis,), False, skipna, None, dtype, bool(seeds))
+        answers = [whole.allocate(result.dtype) for result in whole.results]
+        whole.run(ddof, *parts, *answers, *seeds)
         for array, answer in zip(filled, answers, strict=True):
-            placed = np.minimum(answer, length - start) + start if whole.reducer.positional else answer
-            array[(*before, index)] = placed.transpose(np.argsort(whole.order))
+            array[(*before, index)] = np.minimum(answer, length - start) + start if whole.reducer.positional else answer
