@@ -27,7 +27,7 @@ from kernels.vector import (
     when,
 )
 from kernels.vector.transpose import transpose
-from kernels.window.rows import Loader, clamp, cover
+from kernels.window.rows import ROWS_AHEAD, Loader, clamp, cover
 
 
 @dataclass(eq=False)
@@ -72,8 +72,9 @@ class Tiles(ABC):
             offsets.value = offsets.value[0] + index * stride, offsets.value[1] + index * step
         return offsets.value
 
-    def _write(self, destination: Pointer, source: Pointer, count: Value) -> None:
+    def _write(self, destination: Pointer, source: Pointer, count: Value, ahead: Value) -> None:
         for index, partial in cover(count, self.lanes):
+            (destination + index + ahead).prefetch()
             (destination + index).store(convert((source + index).load(self.lanes), self.out.type), partial)
 
 
@@ -110,6 +111,7 @@ class Across(Tiles):
                 if inside:
                     line = self._source.plus_bytes(position * self.geometry.row_stride)
                     for index, partial in vectors(self._columns, lanes):
+                        (line + index).start.plus_bytes(ROWS_AHEAD * self.geometry.row_stride).prefetch()
                         (staged + index).store(self.lift(convert((line + index).load(lanes, partial), work)))
                 else:
                     for index in loop(0, self._columns, lanes):
@@ -118,7 +120,9 @@ class Across(Tiles):
     def store(self, tile: Pointer, first: Value, rows: Value) -> None:
         for row in loop(0, rows):
             destination = self._destination + (self._start + first + row) * self.geometry.row_step
-            self._write(destination, tile + row * self._width * self.lanes, self._columns)
+            self._write(
+                destination, tile + row * self._width * self.lanes, self._columns, ROWS_AHEAD * self.geometry.row_step
+            )
 
 
 class Along(Tiles):
@@ -163,10 +167,19 @@ class Along(Tiles):
             self._places[lane] = line.start.address
             with when((start < 0) | (start + count > size) | (not readable)):
                 staged, low = self.spare + lane * count, clamp(-start, 0, count)
-                loader.padded_copy([staged], line, low, clamp(size - start, low, count), count)
+                loader.padded_copy(
+                    [staged],
+                    line,
+                    low,
+                    clamp(size - start, low, count),
+                    count,
+                    (line + count).start.address - line.start.address,
+                )
                 self._places[lane] = staged.address
         places = self._lane_pointers()
         for index in loop(0, count, lanes):
+            for place in places:
+                (place + (index + count)).prefetch()
             for row, vector in enumerate(transpose([(place + index).load(lanes) for place in places])):
                 (tile + index * lanes + row * lanes).store(self.lift(vector))
 
@@ -187,7 +200,8 @@ class Along(Tiles):
             block = transpose([(tile + index * lanes + row * lanes).load(lanes) for row in range(lanes)])
             for place, vector in zip(places, block, strict=True):
                 (place + index).store(vector)
+                (place + (index + count)).prefetch()
         for lane in loop(0, lanes):
             pointer, room, indirect = destination(lane)
             with when(indirect):
-                self._write(pointer, self.spare + lane * count, minimum(room, rows * columns))
+                self._write(pointer, self.spare + lane * count, minimum(room, rows * columns), count)

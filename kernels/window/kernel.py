@@ -24,7 +24,7 @@ from kernels.vector import (
 )
 from kernels.window.folds import Fold
 from kernels.window.program import MODES, MOST_TAPS, PASS_KINDS, STORED_TAPS, Axis, Head, Pass, ResultRow, read_record
-from kernels.window.rows import Loader, clamp, cover, own_scratch
+from kernels.window.rows import ROWS_AHEAD, Loader, clamp, cover, own_scratch
 
 _PADDING = int(INT64.lowest)  # in place of an offset in x
 
@@ -98,8 +98,9 @@ class _Tile:
         for row in loop(0, rows):
             offset, planes = self._row_offsets[row], [plane + row * head.pitch for plane in self._planes]
             start, stop = select(offset == _PADDING, (0, 0), (low * head.unit, high * head.unit))
-            line = x.plus_bytes(offset)
-            loader.padded_copy(planes, line + first_cell * head.unit, start, stop, axis.extent * head.unit)
+            line, later = x.plus_bytes(offset), self._row_offsets[minimum(row + ROWS_AHEAD, rows - 1)]
+            ahead = select(later == _PADDING, 0, later - offset)
+            loader.padded_copy(planes, line + first_cell * head.unit, start, stop, axis.extent * head.unit, ahead)
         with when(repeated):
             self._repeat_cells(x, rows, low, high - low, margins)
 
@@ -159,7 +160,11 @@ class _Tile:
                 for number in loop(0, head.result_rows):
                     row, taps = read_record(ResultRow, self._result_rows, number), head[-STORED_TAPS:][:tap_count]
                     sources = [[plane + (row.source + tap) for tap in taps] for plane in self._planes]
+                    later = read_record(
+                        ResultRow, self._result_rows, minimum(number + ROWS_AHEAD, head.result_rows - 1)
+                    )
                     for index, partial in cover(head.result_length, self._lanes):
+                        (out + later.destination + index).prefetch()
                         results = self._fold.lower([self._merged(plane, index) for plane in sources], volume)
                         (out + row.destination + index).store(convert(results, out.type), partial)
 

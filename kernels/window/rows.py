@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from kernels.elements import UINT8
 from kernels.vector import CACHE_LINE, Line, Operand, Pointer, Value, either, loop, maximum, minimum, when
 
+ROWS_AHEAD = 4  # hardware does not see the jump from one row to the next coming, so kernels prefetch
+
 
 def own_scratch(scratch: Pointer, worker: Value, size: Value) -> Pointer:
     """A worker's `size` bytes, on a cache line boundary. The array needs one line more than all workers' bytes."""
@@ -42,19 +44,22 @@ class Loader:
         for index in loop(start, stop, self.lanes):
             self._store(planes, index, [value.spread(self.lanes) for value in self.padding])
 
-    def copy(self, planes: Sequence[Pointer], start: Operand, line: Line, count: Value) -> None:
-        """The first `count` elements of `line`, from `start` on."""
-        for index, partial in cover(count, self.lanes):
-            self._store(planes, start + index, self.lift((line + index).load(self.lanes, partial)))
-
     def copy_one(self, planes: Sequence[Pointer], start: Operand, line: Line) -> None:
         """The first element of `line`, at `start`."""
         self._store(planes, start, self.lift(line.load()))
 
-    def padded_copy(self, planes: Sequence[Pointer], line: Line, low: Value, high: Value, count: Value) -> None:
-        """`count` elements, of which those from `low` to `high` are `line`'s own and the others are padding."""
+    def padded_copy(
+        self, planes: Sequence[Pointer], line: Line, low: Value, high: Value, count: Value, ahead: Value
+    ) -> None:
+        """`count` elements, of which those from `low` to `high` are `line`'s own and the others are padding.
+
+        What lies `ahead` bytes from them is prefetched.
+        """
         self.pad(planes, 0, low)
-        self.copy(planes, low, line + low, high - low)
+        own, destinations = line + low, [plane + low for plane in planes]
+        for index, partial in cover(high - low, self.lanes):
+            (own + index).start.plus_bytes(ahead).prefetch()
+            self._store(destinations, index, self.lift((own + index).load(self.lanes, partial)))
         self.pad(planes, high, count)
 
     @staticmethod
