@@ -13,6 +13,7 @@ from kernels.window.program import Sweep
 
 # These bound the set of kernels. Past them, passes over a tile are as fast.
 _LONGEST_SIDE, _DEEPEST, _LONGEST_STRIDE, _WIDEST_GAP, _MOST_LOADS = 7, 3, 4, 4, 5
+_MOST_UNROLLED = 18  # loads in the loop, for the sake of the time to compile it
 _LONGEST_ROW, _FEWEST_ROWS = 1 << 16, 3
 _BAND_BYTES, _TASK_BYTES = 16 << 10, 64 << 10
 _BAND_WINDOWS = 6  # a band rereads the rows that it shares with the one before
@@ -82,7 +83,7 @@ class Bands:
     work_bytes: int
 
     @staticmethod
-    def of(sweeps: Sequence[Sweep], mode: str, element: Element, lanes: int) -> "Bands | None":
+    def of(sweeps: Sequence[Sweep], mode: str, element: Element, planes: int, lanes: int) -> "Bands | None":
         """The bands for merged `sweeps`, if the stencil kernel suits them."""
         *outer, batch, depth, height, row = slices = _as_slices(sweeps)
         size, cells = element.size, row.extent(row.outputs)
@@ -99,6 +100,7 @@ class Bands:
             or max(shape.down, shape.along) > _LONGEST_STRIDE
             or shape.depth > _DEEPEST
             or max(1, depth.window // depth.stride) * parts > _MOST_LOADS
+            or depth.window * min(height.window, height.stride) * parts * planes > _MOST_UNROLLED
             or (height.outputs < _FEWEST_ROWS and row.outputs > lanes)
             or max(cells, row.length) > _LONGEST_ROW
         ):
@@ -116,7 +118,7 @@ class Bands:
             prefetch = ahead * height.stride * height.x_stride, ahead * row.outputs
         walk = Walk(
             bands, -(-_TASK_BYTES // (rows * row_bytes)), slice_bands, rows, batch.x_stride, reach,
-            max(0, end - reach * size + 1), *prefetch, -(-reach * size // CACHE_LINE) * CACHE_LINE,
+            end - reach * size + 1, *prefetch, -(-depth.window * height.extent(rows) * reach * size // CACHE_LINE) * CACHE_LINE,
         )  # fmt: skip
         return Bands(shape, walk, (depth, height, row), 3 * bands * rows * row_bytes)
 

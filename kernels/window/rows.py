@@ -19,6 +19,15 @@ def clamp(value: Value, low: Operand, high: Operand) -> Value:
     return maximum(minimum(value, high), low)
 
 
+def copy_bytes(destination: Pointer, source: Pointer, count: Value) -> None:
+    """Copy exactly `count` bytes, in little code."""
+    destination, source, whole = destination.view(UINT8), source.view(UINT8), count & -16
+    for index in loop(0, whole, 16):
+        (destination + index).store((source + index).load(16))
+    for index in loop(whole, count):
+        destination[index] = source[index]
+
+
 def cover(count: Value, lanes: int) -> Iterator[tuple[Value | int, Value | None]]:
     """Like `vectors`, for work that may be repeated: the last vector is drawn back, so only short rows are partial."""
     for long_enough in either(count >= lanes):

@@ -6,6 +6,7 @@ long as the windows cover it. The window's shape is compiled in, which is why on
 
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from kernels.elements import FLOAT64, UINT32, UINT64, Element
 from kernels.jit.routine import Task
@@ -24,6 +25,7 @@ from kernels.vector import (
     iota,
     lanes_of,
     loop,
+    maximum,
     merge_all,
     minimum,
     select,
@@ -35,10 +37,18 @@ from kernels.vector.values import Tree
 from kernels.window.bands import Shape, Walk
 from kernels.window.folds import Fold
 from kernels.window.program import Sweep, read_record
-from kernels.window.rows import clamp, own_scratch
+from kernels.window.rows import clamp, copy_bytes, own_scratch
 
 Cells = tuple[Value, ...]  # a vector for each of the fold's planes
 Parts = tuple[Cells, ...]  # what is loaded from one row
+
+
+class _Slice(NamedTuple):
+    """The rows under one layer of the window, from the first cell that is loaded."""
+
+    start: Value  # the address in row 0
+    pitch: Value
+    length: Value  # how many rows there are: none, in padding
 
 
 class _Walker:
@@ -59,25 +69,35 @@ class _Walker:
     def _merged(self, items: Sequence[Tree]) -> Tree:
         return merge_all(items, lambda left, right: each(self._fold.merge, left, right))
 
-    def _readable(self, offset: Value, first: Value) -> Pointer:
-        """Cells from `offset` on. Those past the row's ends are arbitrary; a copy is made if they lie outside x."""
-        address, reach = Var(self._x.plus_bytes(offset).address), self.walk.reach
-        with when(offset.view(UINT64) >= self.walk.readable.view(UINT64), likely=False):
-            for cell in loop(clamp(-first, 0, reach), minimum(self.row.length - first, reach)):
-                self._scratch[cell] = self._x.plus_bytes(offset)[cell]
-            address.value = self._scratch.address
-        return Pointer.at(address.value, self._x.type)
+    def _readable(self, slices: list[_Slice], first: Value, top: Value, bottom: Value) -> list[_Slice]:
+        """At an edge, loads take in arbitrary cells past the rows' ends. If those lie outside x, copy the rows."""
+        size, reach, safe = self._x.type.size, self.walk.reach, []
+        low, high = maximum(top, 0), minimum(bottom, self.height.length)
+        for number, (start, pitch, length) in enumerate(slices):
+            place, offset = Var((start, pitch)), start - self._x.address
+            outside = (offset + low * pitch < 0) | (offset + (high - 1) * pitch >= self.walk.readable)
+            with when(outside & (length > 0), likely=False):
+                copy, skipped = self._scratch + (number * (bottom - top) - top) * reach, clamp(-first, 0, reach)
+                for row in loop(low, high):
+                    source = Pointer.at(start + row * pitch, self._x.type) + skipped
+                    copy_bytes(
+                        copy + (row * reach + skipped),
+                        source,
+                        size * clamp(self.row.length - first - skipped, 0, reach - skipped),
+                    )
+                place.value = copy.address, reach * size
+            safe.append(_Slice(*place.value, length))
+        return safe
 
-    def _load(self, slices: Sequence[tuple[Value, Value]], row: Value, first: Value, *, at_edge: bool) -> Parts:
-        """One row, merged over the slices, each of which is (its offset, its number of rows)."""
+    def _load(self, slices: Sequence[_Slice], row: Value) -> Parts:
+        """One row, merged over the slices."""
         shape, merged = self._shape, []
-        for start, length in slices:
+        for start, pitch, length in slices:
             parts = Var((self._padding,) * shape.parts)
             with when(row.view(UINT64) < length.view(UINT64), likely=True):
-                offset = start + row * self.height.x_stride
+                line = Line(Pointer.at(start + row * pitch, self._x.type), self._access)
                 for distance in range(0, self.lanes * min(shape.along, shape.parts) * self._x.type.size, CACHE_LINE):
-                    self._x.plus_bytes(offset + self.walk.prefetch + distance).prefetch()
-                line = Line(self._readable(offset, first) if at_edge else self._x.plus_bytes(offset), self._access)
+                    line.start.plus_bytes(self.walk.prefetch + distance).prefetch()
                 parts.value = tuple(tuple(self._fold.lift((line + cell).load(self.lanes))) for cell in self._starts)
             merged.append(parts.value)
         return self._merged(merged)
@@ -114,14 +134,15 @@ class _Walker:
         for tap in range(shape.depth):
             index = layer * depth.stride - depth.before + tap * depth.dilation
             length = select((index >= 0) & (index < depth.length), height.length, 0)
-            slices.append((origin + index * depth.x_stride + first * self._x.type.size, length))
+            start = (self._x + first).plus_bytes(origin + index * depth.x_stride)
+            slices.append(_Slice(start.address, height.x_stride, length))
         inside = (first >= 0) & (first + self.walk.reach <= self.row.length) & (self.row.outputs >= self.lanes)
         for at_edge in either(~inside):
             self._walk(slices, first, top * shape.down - height.before, rows, out, stop if at_edge else None)
 
     def _walk(
         self,
-        slices: Sequence[tuple[Value, Value]],
+        slices: list[_Slice],
         first: Value,
         top: Value,
         rows: Value,
@@ -130,10 +151,12 @@ class _Walker:
     ) -> None:
         shape, at_edge = self._shape, stop is not None
         own_bits, shared = self._own_bits(first) if at_edge else [], max(0, shape.height - shape.down)
+        if at_edge:
+            slices = self._readable(slices, first, top, top + (rows - 1) * shape.down + shape.height)
         sideways_first = shape.down == 1 and shape.parts > 1  # whichever order leaves less for the second fold
 
         def take(row: Value) -> Parts:
-            parts = self._load(slices, row, first, at_edge=at_edge)
+            parts = self._load(slices, row)
             return (self._sideways(parts, own_bits, 1),) if sideways_first else parts
 
         held = Var(((self._padding,) * (1 if sideways_first else shape.parts),) * shared)
