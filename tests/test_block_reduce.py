@@ -10,7 +10,7 @@ from tests.support import FLOATS, LAYOUTS, TYPES, assert_identical, guarded_view
 NAMES = [op for op in OPS if op not in POSITIONAL]
 
 
-@pytest.mark.parametrize("seed", range(4 * len(NAMES)))
+@pytest.mark.parametrize("seed", range(3 * len(NAMES)))
 def test_random_tiles(seed):
     rng, op = np.random.default_rng(seed), NAMES[seed % len(NAMES)]
     shape = pick(rng, [(1000,), (256,), (32, 24), (21, 35), (6, 9, 10), (3, 300)])

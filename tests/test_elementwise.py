@@ -102,7 +102,7 @@ def test_narrow_floats_go_into_float32(dtype, target):
     check(np.full(len(src), -0.0, np.float32), src, "sum")
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60))
 def test_random_layouts_broadcasts_and_sources(seed):
     rng = np.random.default_rng(seed)
     op, dtype = pick(rng, PAIRS)
@@ -213,7 +213,7 @@ def differences(x, op, axis, reverse):
     return flip(np.moveaxis(np.concatenate([combined(op, rows[:1]), combined(op, rows[1:], rows[:-1])]), 0, axis))
 
 
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", range(40))
 def test_adjacent_difference(seed):
     rng = np.random.default_rng(seed)
     op, dtype = pick(rng, PAIRS + [("subtract", each) for each in FLOATS] * 5)

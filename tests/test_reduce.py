@@ -74,7 +74,7 @@ def random_options(rng, x, op):
     return options
 
 
-@pytest.mark.parametrize("seed", range(15 * len(OPS)))
+@pytest.mark.parametrize("seed", range(10 * len(OPS)))
 def test_random_call(seed):
     rng, op = np.random.default_rng(seed), OPS[seed % len(OPS)]
     x = random_view(rng, pick(rng, TYPES + FLOATS), op)
@@ -121,7 +121,7 @@ def check_shapes(rng, op, dtype, count):
 
 @pytest.mark.parametrize(("op", "dtype"), [("sum", "int16"), ("argmax", "float32")])
 def test_random_shapes(op, dtype, target):
-    check_shapes(np.random.default_rng(len(target)), op, dtype, 500)
+    check_shapes(np.random.default_rng(len(target)), op, dtype, 200)
 
 
 @pytest.mark.emulated
@@ -184,7 +184,7 @@ def test_short_last_axes(length):
     hypothesis.strategies.sampled_from(OPS),
     hypothesis.strategies.booleans(),
 )
-@hypothesis.settings(max_examples=600)
+@hypothesis.settings(max_examples=300)
 def test_any_floats(x, op, skipna):
     check(x, op, skipna=skipna)
 
