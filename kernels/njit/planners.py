@@ -1,6 +1,7 @@
-"""Each family's planning, from a request to a list of words. Numba compiles these once, for all operators and types.
+"""Each family's planning as a C function, which Numba compiles once for all operators and types.
 
-The words are a `Head`, the result's shape, its strides in elements, and the kernel's table. No words is a refusal.
+A planner takes the addresses of a request, of a tuple of traits, and of room whose first word is its length. It fills
+the room with a `Head`, the result's shape, its strides in elements and the kernel's table, and says if it succeeded.
 """
 
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from functools import cache
 from types import FunctionType
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import types
 from numba.extending import register_jitable
 
@@ -22,6 +24,8 @@ from kernels.scan import plan as scans
 from kernels.scan.plan import plan_scan
 from kernels.segments.tracks import dense_steps
 from kernels.vector import CACHE_LINE
+
+Planner = Callable[[Any, Any, Any], bool]
 
 ANY = 1 << 61  # in a kernel's label, matches every value
 SETTLE = -2  # in a reduction kernel's label, in place of a plan's `cell`
@@ -70,21 +74,40 @@ def _size(shape: list[int]) -> int:
     return size
 
 
-def _answer(head: Head, shape: list[int], steps: list[int], table: list[int]) -> list[int]:
+def _request_at(words: Any) -> Request:
+    """Each list is laid out as its length, then its items."""
+    lists, at = [], 0
+    for _ in range(5):
+        lists.append([words[at + 1 + index] for index in range(words[at])])
+        at += 1 + words[at]
+    return Request(lists[0], lists[1], lists[2], lists[3], lists[4])
+
+
+def _answer(room: Any, head: Head, shape: list[int], steps: list[int], table: Any) -> bool:
     if head.kernel < 0 or head.last_kernel < 0 or _size(shape) >= _MOST_RESULTS:
-        return shape[:0]
-    return list(head) + shape + steps + table
+        return False
+    rank, fields = len(shape), len(head)
+    if fields + 2 * rank + len(table) > room[0]:
+        return False
+    for index in range(fields):
+        room[index] = head[index]
+    for index in range(rank):
+        room[fields + index], room[fields + rank + index] = shape[index], steps[index]
+    for index in range(len(table)):
+        room[fields + 2 * rank + index] = table[index]
+    return True
 
 
-def reduction(request: Request, traits: Any) -> list[int]:
+def reduction(words: Any, traits: Any, room: Any) -> bool:
     """Labels are (cell, one_run, lane stride). An empty input has no tasks."""
-    shape, strides, nothing = request.shape, request.strides, request.shape[:0]
+    request = _request_at(words)
+    shape, strides = request.shape, request.strides
     keepdims, takes_empty, backward, only_one = request.options
     reduced, kept, offset = [False] * len(shape), list(shape), 0
     for index in range(len(request.axes)):
         axis = _axis(request, index)
         if axis < 0 or reduced[axis] or not (shape[axis] or takes_empty):
-            return nothing
+            return False
         reduced[axis], kept[axis] = True, 1
         if backward:
             offset += (shape[axis] - 1) * strides[axis]
@@ -93,56 +116,50 @@ def reduction(request: Request, traits: Any) -> list[int]:
             shape[axis] = 1
     steps = dense_steps(kept, strides)
     shown = [axis for axis in range(len(shape)) if keepdims or not reduced[axis]]
-    head, table = Head(0, 0, 0, 0, 0, 0), nothing
+    head, table = Head(0, 0, 0, 0, 0, 0), shape[:0]
     if _size(shape):
-        plan = plan_reduction(shape, [strides], reduced, reductions.Traits(*traits))
+        plan = plan_reduction(shape, [strides], reduced, reductions.Traits(*traits[0]))
         main = _kernel(request, plan.cell, int(plan.one_run), plan.lane_strides[0])
         settle = _kernel(request, SETTLE, int(plan.cell != ALONG), 0) if plan.settling_tasks else 0
         head, table = Head(main, plan.tasks, settle, plan.settling_tasks, plan.partial_bytes, offset), plan.table
-    return _answer(head, [kept[axis] for axis in shown], [steps[axis] for axis in shown], table)
+    return _answer(room, head, [kept[axis] for axis in shown], [steps[axis] for axis in shown], table)
 
 
-def combination(request: Request, traits: Any) -> list[int]:
+def combination(words: Any, traits: Any, room: Any) -> bool:
     """The options are the source's strides. Labels are (0, the destination's lane stride, the source's)."""
+    request = _request_at(words)
     strides = [request.strides, request.strides, request.options]
-    table, tasks, lanes = plan_elementwise(request.shape, strides, [1, 1], traits[0])
+    table, tasks, lanes = plan_elementwise(request.shape, strides, [1, 1], traits[0][0])
     head = Head(_kernel(request, 0, lanes[0], lanes[2]), tasks, 0, 0, 0, 0)
-    return _answer(head, request.shape[:0], request.shape[:0], table)
+    return _answer(room, head, request.shape[:0], request.shape[:0], table)
 
 
-def scan(request: Request, traits: Any) -> list[int]:
+def scan(words: Any, traits: Any, room: Any) -> bool:
     """Labels are (loop, 0, lane stride)."""
+    request = _request_at(words)
     shape, strides, axis = request.shape, request.strides, _axis(request, 0)
     head, table = Head(min(axis, 0), 0, 0, 0, 0, 0), shape[:0]
     if axis >= 0 and _size(shape):
-        plan = plan_scan(shape, [strides], axis, request.options[0] != 0, False, True, scans.Traits(*traits))
+        plan = plan_scan(shape, [strides], axis, request.options[0] != 0, False, True, scans.Traits(*traits[0]))
         main = _kernel(request, plan.loop, 0, plan.lane_strides[0])
         head, table = Head(main, plan.tasks, 0, 0, plan.relay_bytes, 0), plan.table
-    return _answer(head, shape, dense_steps(shape, strides), table)
+    return _answer(room, head, shape, dense_steps(shape, strides), table)
 
 
-def rolling(request: Request, traits: Any) -> list[int]:
+def rolling(words: Any, traits: Any, room: Any) -> bool:
     """Labels are (along, counted, lane stride)."""
+    request = _request_at(words)
     axis, order = _axis(request, 0), memory_order(request.strides)
     window, min_count, center = request.options
-    head, table = Head(min(axis, 0), 0, 0, 0, 0, 0), order[:0]
+    head, table = Head(min(axis, 0), 0, 0, 0, 0, 0), np.empty(0, np.int64)
     if axis >= 0 and _size(request.shape):
         shape, strides = [request.shape[each] for each in order], [request.strides[each] for each in order]
         place = order.index(axis)
         _, _, stride, along = find_columns(shape, strides, place)
         main = _kernel(request, int(along), int(counts_values(shape[place], window, min_count)), stride)
-        table = list(make_plan(shape, strides, place, window, min_count, center != 0, *traits))
+        table = make_plan(shape, strides, place, window, min_count, center != 0, *traits[0])
         head = Head(main, table[0], 0, 0, table[1] + CACHE_LINE, 0)
-    return _answer(head, request.shape, dense_steps(request.shape, request.strides), table)
-
-
-def _request_at(words: Any) -> Request:
-    """Each list is laid out as its length, then its items."""
-    lists, at = [], 0
-    for _ in range(5):
-        lists.append([words[at + 1 + index] for index in range(words[at])])
-        at += 1 + words[at]
-    return Request(lists[0], lists[1], lists[2], lists[3], lists[4])
+    return _answer(room, head, request.shape, dense_steps(request.shape, request.strides), table)
 
 
 @cache
@@ -155,21 +172,12 @@ def _let_numba_call(function: FunctionType) -> None:
 
 
 @cache
-def compiled(planner: Callable[[Request, Any], list[int]], traits: int) -> backend.Parcel:
-    """`planner` as `(address of the request, address of so many traits, room, its length) -> words written`."""
-
-    def plan_into(request: Any, known: Any, room: Any, capacity: int) -> int:
-        answer = planner(_request_at(request), known[0])
-        count = len(answer) if len(answer) <= capacity else 0
-        for index in range(count):
-            room[index] = answer[index]
-        return count
-
+def compiled(planner: Planner, traits: int) -> backend.Parcel:
+    """`planner`, for a tuple of so many `traits`."""
     _let_numba_call(planner)
-    _let_numba_call(_request_at)
     words = types.CPointer(types.int64)
-    signature = types.int64(words, types.CPointer(types.UniTuple(types.int64, traits)), words, types.int64)
-    return backend.parcel_of_function(plan_into, signature, planner.__name__)
+    signature = types.int64(words, types.CPointer(types.UniTuple(types.int64, traits)), words)
+    return backend.parcel_of_function(planner, signature, planner.__name__)
 
 
 @cache

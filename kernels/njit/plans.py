@@ -7,14 +7,13 @@ threads share. A slot's version is odd while it is written, and a reader trusts 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from kernels.elements import INT64, UINT64
 from kernels.jit import backend, store
 from kernels.jit.intrinsics import Site, word, words
 from kernels.jit.routine import Routine
 from kernels.njit import planners
-from kernels.njit.planners import Head, Request
+from kernels.njit.planners import Head, Planner, Request
 from kernels.vector import Operand, Pointer, Value, Var, atomics, constant, loop, stack, when
 from kernels.vector.context import builder
 from kernels.vector.flow import call
@@ -60,7 +59,7 @@ class Plan:
 
 def plan_for(
     site: Site,
-    planner: Callable[[Request, Any], list[int]],
+    planner: Planner,
     given: tuple[Sequence[Operand], ...],
     traits: Sequence[int],
     kernels: Kernels,
@@ -77,7 +76,8 @@ def plan_for(
     room = stack(INT64, capacity)
 
     def make() -> None:
-        arguments = (words(*flat).address, words(*traits).address, room.address, capacity)
+        room[0] = capacity
+        arguments = (words(*flat).address, words(*traits).address, room.address)
         site.refuse_if(call(site.addresses([code])[0], *arguments) == 0)
 
     if 1 + len(key) + capacity <= _SLOT_WORDS:
