@@ -15,7 +15,7 @@ from numba.core.errors import TypingError
 
 from dispatch.njit.arguments import Arguments
 from dispatch.njit.refusals import Refusal, describe
-from dispatch.operands import typed
+from dispatch.operands import checked_ddof, typed
 from dispatch.scans import _identity
 from dispatch.selection import AT_IMPORT
 from kernels.jit import store
@@ -62,6 +62,12 @@ def _returns(given: Arguments, results: Any, rank: int) -> Any:
     return types.Tuple(one) if isinstance(one, tuple) else one
 
 
+def _takes_ddof(op: str) -> bool:
+    with suppress(ValueError):
+        return bool(checked_ddof(1, op))
+    return False
+
+
 def _reduce(given: Arguments) -> Any:
     given.forbid("transform")
     x, op, wanted = given.array("x"), given.literal("op", "sum"), given.dtype()
@@ -72,11 +78,9 @@ def _reduce(given: Arguments) -> Any:
     rehearse(
         np.empty((0, 1), element.dtype), axis=1 if axis is None else axis, initial=initial, out=given.empty("out", 1)
     )
-    of_nothing, takes_ddof = None, False
+    of_nothing = None
     with suppress(ValueError):
         of_nothing = rehearse(np.empty(0, element.dtype), keepdims=True, dtype=None).item()
-    with suppress(ValueError):
-        takes_ddof = rehearse(np.empty((0, 1), element.dtype), axis=1, ddof=1) is not None
 
     axes = x.ndim if axis is None else len(given.types["axis"]) if isinstance(axis, tuple) else 1
     if axes > x.ndim:
@@ -84,7 +88,7 @@ def _reduce(given: Arguments) -> Any:
     reducer, results, widened = typed("first" if op == "last" else op, element, None, skipna, wanted)
     source, outcome = Source(Access(element), widened=widened), Outcome(reducer, results, initial is not None)
     has_ddof = given.known("ddof") != 0
-    reduction = Reduction(op, source, outcome, keepdims, of_nothing, takes_ddof, has_ddof, given.known("axis"))
+    reduction = Reduction(op, source, outcome, keepdims, of_nothing, _takes_ddof(op), has_ddof, given.known("axis"))
     run = _emitted(reduction.emit, _returns(given, results, x.ndim if keepdims else x.ndim - axes))
     call = describe(given, ("x", "axis", "initial", "ddof", "out"))
 
@@ -148,13 +152,17 @@ def _scan(given: Arguments) -> Any:
 
 def _rolling(given: Arguments) -> Any:
     x, op, wanted = given.array("x"), given.literal("op", "sum"), given.dtype()
-    numbers = {name: given.number(name, 1, optional=name == "min_count") for name in ("window", "min_count", "ddof")}
+    numbers = {
+        "window": given.number("window", 1),
+        "min_count": given.number("min_count", 1, optional=True),
+        "ddof": given.number("ddof", 0),
+    }
     if not isinstance(types.unliteral(given.types["center"]), types.Boolean | types.Integer):
         raise TypeError(f"center must be True or False, not {given.types['center']}")
     given.function(given.empty("x"), axis=given.axis(0), out=given.empty("out", x.ndim), **numbers, **given.literals)
     statistic, natural = statistic_for(op, ELEMENT_OF[x.dtype])
     result = wanted or natural
-    run = _emitted(partial(emit_rolling_call, statistic, result), _returns(given, result, x.ndim))
+    run = _emitted(partial(emit_rolling_call, statistic, result, _takes_ddof(op)), _returns(given, result, x.ndim))
     call = describe(given, ("x", "window", "axis", "min_count", "center", "ddof", "out"))
 
     def rolling(  # type: ignore[no-untyped-def]

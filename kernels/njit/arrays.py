@@ -63,7 +63,7 @@ def whole_number(site: Site, number: Value, least: int = -_LARGEST) -> Value:
     return number
 
 
-def degrees_of_freedom(site: Site, ddof: Value, *, used: bool = True) -> Value:
+def degrees_of_freedom(site: Site, ddof: Value, *, used: bool) -> Value:
     """`ddof` as float64, which must be 0 unless it is `used`."""
     ddof = convert(ddof, FLOAT64)
     site.refuse_if(~(abs(ddof) < _LARGEST) if used else ddof != 0)

@@ -1,10 +1,12 @@
 """`reduce`, as code in a user's function."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from kernels.elements import INT64
 from kernels.jit.intrinsics import ArrayValue, Site, words
+from kernels.jit.routine import Routine
 from kernels.njit import planners
 from kernels.njit.arrays import degrees_of_freedom, exactly, on_stack, produce, whole_number
 from kernels.njit.planners import ANY, SETTLE
@@ -83,19 +85,18 @@ class Reduction:
         """Enough kernels for every plan that this call can get. Each takes time to compile, so there are no more."""
         element, rank = x.start.type, len(x.shape)
         outermost = {"C": (0, -rank), "F": (rank - 1, -1), "A": ()}[x.layout]
-        forms = [(ALONG, ANY, 1), (ALONG, ANY, None)]
+        forms = [(ALONG, False, step) for step in (1, None)]
         if axes < rank:
-            forms += [(1, ANY, 1), (1, ANY, None)]
+            forms += product([1], (False, True), (1, None))
         if axes < rank and self.known_axis not in outermost:
-            one_run = 1 if axes == 1 else ANY
-            forms += [(cell, one_run, 1) for cell in (BUNDLES, *range(2, LONGEST_CELL + 1))]
-            if x.layout == "A" or self.op == "last":
-                forms.append((BUNDLES, one_run, None))
-        kernels = {}
+            one_runs = (True,) if axes == 1 else (False, True)
+            forms += product(range(2, LONGEST_CELL + 1), one_runs, [1])
+            forms += product([BUNDLES], one_runs, (1, None) if x.layout == "A" or self.op == "last" else [1])
+        kernels: dict[tuple[int, int, int], Routine] = {}
         for cell, one_run, step in forms:
             source = Source(Access(element, step), widened=self.source.widened)
             label = (cell, one_run, element.size if step else ANY)
-            kernels[label] = main_routine(source, self.outcome, cell, one_run == 1, target())
+            kernels[label] = main_routine(source, self.outcome, cell, one_run, target())
         for cell in (ALONG, 1) if axes < rank else (ALONG,):
             kernels[SETTLE, cell != ALONG, ANY] = settling_routine(self.source, self.outcome, cell, target())
         return kernels

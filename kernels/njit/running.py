@@ -64,6 +64,7 @@ def emit_scan(
 def emit_rolling_call(
     statistic: Statistic,
     result: Element,
+    takes_ddof: bool,
     site: Site,
     x: ArrayValue,
     window: Value,
@@ -74,7 +75,7 @@ def emit_rolling_call(
     out: ArrayValue | None,
 ) -> Any:
     """The call."""
-    window, ddof = whole_number(site, window, 1), degrees_of_freedom(site, ddof)
+    window, ddof = whole_number(site, window, 1), degrees_of_freedom(site, ddof, used=takes_ddof)
     min_count = window if min_count is None else whole_number(site, min_count, 1)
     site.refuse_if(min_count > window)
     kernels = {
