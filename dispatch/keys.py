@@ -115,10 +115,9 @@ def _finder(
     if equal and isinstance(returned := equal.returns(element, element), tuple):
         raise TypeError(f"equal={equal.name} must return a truth value, not {returned}")
     access, tasks = Access.of(element, stride, swapped=not dtype.isnative), groups_of(length, KEYS_IN_A_TASK)
-    mark, gather = (
-        job(Routine(emitter, settings.target, options), tasks, length * max(4, element.size), settings.threads).run
-        for emitter, options in [(mark_runs, (access, equal, times)), (list_runs, (access, as_counts))]
-    )
+    target, work = settings.target, length * max(4, element.size)
+    mark = job(Routine(mark_runs, target, (access, equal, times)), tasks, work, settings.threads).run
+    gather = job(Routine(list_runs, target, (access, as_counts)), tasks, work, settings.threads).run
     native, words, extra = dtype.newbyteorder("="), tasks + 1 + length // WORD_BITS, 0 if as_counts else 1
 
     def find(keys: Array) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """The results of a scan or of segments: dense arrays with their axes in the order of the input's memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from dispatch.arrays import Array
 from dispatch.operands import checked_outs
-from dispatch.results import deliver, destination
+from dispatch.results import deliver, takes_results
 from kernels.odometer import memory_order
 from kernels.segments.tracks import dense_steps
 from kernels.vector import leaves
@@ -21,23 +21,22 @@ class Outputs:
         self.shape, self._order = shape, memory_order(list(strides))
         self._results, self._several = leaves(results), isinstance(results, tuple)
         steps, in_c_order = dense_steps(list(shape), list(strides)), self._order == sorted(self._order)
-        self.makers = [
+        shaped: Any = np.ndarray  # given no buffer, it allocates
+        self.makers: list[Callable[[], Array]] = [
             partial(np.empty, shape, result.dtype)
             if in_c_order or 0 in shape
-            else partial(np.ndarray, shape, result.dtype, None, 0, [step * result.size for step in steps])
+            else partial(shaped, shape, result.dtype, None, 0, [step * result.size for step in steps])
             for result in self._results
         ]
 
     def open(self, out: Any, inputs: Sequence[Array]) -> list[Array]:
-        """The arrays for a kernel to fill: views of `out`, once it is checked, unless they need a copy."""
+        """The arrays for a kernel to fill: those of `out`, once it is checked, unless they need a copy."""
         if out is None:
             return [make() for make in self.makers]
-        filled = []
-        for array, result in zip(self._checked(out), self._results, strict=True):
-            view = array.transpose(self._order)
-            chosen = destination(view, view.shape, result.dtype, inputs)
-            filled.append(array if chosen is view else chosen.transpose(np.argsort(self._order)))
-        return filled
+        return [
+            array if takes_results(array.transpose(self._order), result.dtype, inputs) else make()
+            for array, result, make in zip(self._checked(out), self._results, self.makers, strict=True)
+        ]
 
     def close(self, filled: list[Array], out: Any) -> Any:
         """The call's result."""

@@ -15,7 +15,7 @@ from dispatch.outputs import Outputs
 from dispatch.reduction_plans import prepare
 from dispatch.selection import Settings, current
 from dispatch.threads import job
-from kernels.elements import Element, element_of
+from kernels.elements import INT64, Element, element_of
 from kernels.jit.routine import Routine
 from kernels.operators import OPERATORS, Reducer
 from kernels.reduce.source import Source
@@ -202,13 +202,19 @@ def _reduce_long(
     seeds: Sequence[Array] = (),
 ) -> None:
     """Fill in the segments that the kernel left out, each by a reduction of its own on all threads."""
-    (starts, ends), before, length = segments.bounds(), (slice(None),) * axis, arrays[0].shape[axis]
+    (starts, ends), settings, positional = segments.bounds(), current(), op in ("argmin", "argmax")
+    dtype = None if positional else dtype
     for index in np.flatnonzero(ends - starts > longest):
-        start = int(starts[index])
-        parts = [array[(*before, slice(start, int(ends[index])))] for array in arrays]
-        shape, strides = parts[0].shape, tuple(part.strides for part in parts)
-        whole = prepare(current(), op, stored, shape, strides, (axis,), False, skipna, None, dtype, bool(seeds))
+        start, length = int(starts[index]), int(ends[index] - starts[index])
+        parts = [array[(slice(None),) * axis + (slice(start, start + length),)] for array in arrays]
+        layout = parts[0].shape, tuple(part.strides for part in parts)
+        whole = prepare(settings, op, stored, *layout, (axis,), True, skipna, None, dtype, bool(seeds))
         answers = [whole.allocate(result.dtype) for result in whole.results]
-        whole.run(ddof, *parts, *answers, *seeds)
+        if whole.run(ddof, *parts, *answers, *seeds):  # it gives up on a missing index, which our own kernel does not
+            alone = _prepare(settings, op, stored, *layout, axis, skipna, None, False, 1, length, Access(INT64), None)
+            answers = alone.outputs.open(None, ())
+            assert alone.run
+            alone.run(*parts, *answers, ddof, length, np.array([0, length], np.int64), INT64.size, 1)
         for array, answer in zip(filled, answers, strict=True):
-            array[(*before, index)] = np.minimum(answer, length - start) + start if whole.reducer.positional else answer
+            placed = np.where(answer < length, answer + start, arrays[0].shape[axis]) if positional else answer
+            array[(slice(None),) * axis + (slice(index, index + 1),)] = placed

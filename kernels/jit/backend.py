@@ -11,7 +11,7 @@ import llvmlite
 import numba
 from llvmlite import binding, ir
 from numba.core.codegen import JITCPUCodegen
-from numba.core.compiler_lock import global_compiler_lock as compiler_lock
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
 
 from kernels.jit import host, store
@@ -21,6 +21,8 @@ from kernels.vector.context import Unit, emitting, unit
 
 Library = Any  # Numba's CodeLibrary
 Emit = Callable[[str], None]  # fills the current module, given a name that no other module has
+
+compiler_lock = global_compiler_lock
 
 _TOOLCHAIN = (numba.__version__, llvmlite.__version__, sys.version, binding.get_process_triple(), int(numba.config.OPT))
 _libraries: dict[str, Library] = {}

@@ -13,7 +13,6 @@ from kernels.scan.assignment import Assignment
 from kernels.scan.plan import slot_bytes
 from kernels.vector import (
     CACHE_LINE,
-    Operand,
     Pointer,
     Value,
     Var,
@@ -35,7 +34,7 @@ _POLLS = 1024  # about 20 us; a thread that takes longer to reduce a piece has p
 class Relay:
     """The totals of a track that is `columns` wide, in vectors of `lanes`. `capacity` bounds `columns`."""
 
-    def __init__(self, work: Assignment, columns: Operand, lanes: int, capacity: int) -> None:
+    def __init__(self, work: Assignment, columns: Value | int, lanes: int, capacity: int) -> None:
         self._work, self._reducer, self._columns, self._lanes = work, work.reducer, columns, lanes
         self.totals, self._summary = (
             Totals.at(stack(UINT8, capacity * state_bytes(work.reducer)), work.reducer, capacity) for _ in range(2)
