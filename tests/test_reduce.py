@@ -103,7 +103,7 @@ def test_every_plan(op):
 
 
 def check_shapes(rng, op, dtype, count):
-    """Lengths of every size, so that tiles, pieces and folds end in every way. The kernels are few, so this is cheap."""
+    """Lengths of every size, so that tiles, pieces and folds end in every way. Few kernels serve them all."""
     data = guarded(rng.integers(0, 100, 1 << 20).astype(dtype), "end")
     data[rng.integers(len(data), size=300)] = 100
     for _ in range(count):
