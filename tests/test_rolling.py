@@ -22,7 +22,7 @@ def check(x, op, window, axis=0, held=None, **options):
 def calls(draw):
     """(shape, axis, window, min_count), with windows on both sides of a chunk, a tile and the axis."""
     length = draw(st.integers(1, 60) | st.integers(1, 3000))
-    before = draw(st.sampled_from([(), (), (3,), (19,), (2, 2)]))
+    before = draw(st.sampled_from([(), (), (3,), (19,), (2, 2), (150,)]))
     after = draw(st.sampled_from([(), (), (), (2,), (12,), (13,), (3, 7), (300,)]))
     length = min(length, 50_000 // int(np.prod(before + after)))
     window = draw(st.integers(1, 34) | st.integers(1, 450))
@@ -63,7 +63,7 @@ def test_broadcast_cropped_and_permuted_input():
 
 @pytest.mark.parametrize("side", ["start", "end"])
 def test_guard_pages(target, side):
-    for shape in [*((length,) for length in range(1, 80)), (5000,), (100, 3), (50, 13), (40, 70)]:
+    for shape in [*((length,) for length in range(1, 80)), (5000,), (100, 3), (50, 13), (40, 70), (301, 5), (70, 9, 3)]:
         x = sample(np.random.default_rng(2), shape, np.float32)
         for window, axis in itertools.product((2, 37), range(x.ndim)):
             out = guarded(x, side)

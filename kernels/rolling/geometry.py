@@ -14,7 +14,9 @@ _STRIP_BYTES = 1024  # of each row: enough for the prefetcher, while a tile's ro
 _TILE_VECTORS = 192  # so that a tile's input and results share the first-level cache
 _SEGMENT_WINDOWS = 6  # a segment rereads one window before its start
 _SEGMENT_ELEMENTS = 2048
-_TASK_ELEMENTS = 1 << 15
+_START_ROWS = 24  # what starting a segment costs
+_PACKED_BYTES, _PACKED_VECTORS = 128, 128  # series no longer than this share a lane, up to this many elements
+_SMALLEST_TASK, _LARGEST_TASK = 4096, 32768  # elements, unless one group of segments has more
 _SLACK_VECTORS = 16
 
 
@@ -33,6 +35,7 @@ class Geometry(NamedTuple):
     min_count: Any
     segments: Any  # stretches of the axis, which are worked on independently
     segment_rows: Any
+    period: Any  # if not 0, short series of this length lie end to end along the axis, a few to a segment
     strips: Any
     strip_columns: Any
     units: Any  # segments of strips, over all outer positions
@@ -77,10 +80,15 @@ def counts_values(length: int, window: int, min_count: int) -> bool:
 def cut_segments(series: int, length: int, window: int, columns: int, together: int) -> int:
     """How many rows each segment gets, when `together` segments are worked on at once."""
     shortest = max(_SEGMENT_WINDOWS * window, _SEGMENT_ELEMENTS // columns, 64)
-    groups = divide_up(series * divide_up(length, shortest), together)
-    if groups > 1 or series * length >= together * max(2 * window, shortest // _SEGMENT_WINDOWS * 4):
-        groups += groups % 2  # threads come in pairs
-    rows = divide_up(length, max(1, groups * together // series))
+    fewest = divide_up(series * divide_up(length, shortest), together)
+    rows, least = length, -1
+    for groups in range(fewest, fewest + 4):  # one of these leaves few lanes idle
+        tried = divide_up(length, max(1, groups * together // series))
+        # Large calls are shared among threads, which mostly come in pairs.
+        turns = groups + groups % 2 if series * length * columns >= 2 * _SMALLEST_TASK else groups
+        cost = turns * (tried + window // 2 + _START_ROWS)
+        if least < 0 or cost < least:
+            rows, least = tried, cost
     # An odd number of cache lines apart, lanes do not compete for the same sets of the cache.
     return min(length, (divide_up(rows, 16) | 1) * 16) if rows > 256 else rows
 
@@ -124,17 +132,24 @@ def make_plan(
         vectors = divide_up(columns, lanes)
         width = divide_up(vectors, divide_up(vectors * vector_bytes, _STRIP_BYTES))
         strips, strip_columns, together = divide_up(vectors, width), min(columns, width * lanes), 1
-    segment_rows = cut_segments(series * strips, length, window, width, together)
+    is_dense = end == HEAD + 3 and plan[HEAD + 1] == length * strides[axis]
+    if along and is_dense and length * columns * vector_bytes <= _PACKED_BYTES * lanes:
+        packed = min(_PACKED_VECTORS // (length * columns), divide_up(series, lanes))
+        period, segment_rows, width, tile_rows = length, packed * length, packed * columns, length + window
+        length, series, end = series * length, 1, HEAD
+    else:
+        period, segment_rows = 0, cut_segments(series * strips, length, window, width, together)
+        tile_rows = max(2, _TILE_VECTORS // width // chunk) * chunk
     segments = divide_up(length, segment_rows)
     units = series * strips * segments
-    task_units = divide_up(_TASK_ELEMENTS, together * segment_rows * strip_columns) * together
-    tile_rows = max(2, _TILE_VECTORS // width // chunk) * chunk
+    task_elements = min(max(step // 16, _SMALLEST_TASK), _LARGEST_TASK)
+    task_units = divide_up(task_elements, together * segment_rows * strip_columns) * together
     tile_vectors = tile_rows * width + _SLACK_VECTORS
     scratch_vectors = 5 * tile_vectors + (divide_up(window, chunk) + 1) * width * total_registers
     head = Geometry(
         divide_up(units, task_units), divide_up(scratch_vectors * vector_bytes, 64) * 64, length, strides[axis],
-        row_step, columns, column_stride, window, ahead, min_count, segments, segment_rows, strips, strip_columns,
-        units, task_units, tile_rows, tile_vectors, (end - HEAD) // 3,
+        row_step, columns, column_stride, window, ahead, min_count, segments, segment_rows, period, strips,
+        strip_columns, units, task_units, tile_rows, tile_vectors, (end - HEAD) // 3,
     )  # fmt: skip
     for field in range(HEAD):
         plan[field] = head[field]

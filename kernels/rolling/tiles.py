@@ -1,7 +1,7 @@
 """Tiles: a few rows of the rolling axis in scratch memory, each `width` vectors wide, with one series to a lane."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,6 +45,11 @@ class Tiles(ABC):
     def lanes(self) -> int:
         """How many series a vector holds."""
         return lanes_of(self.spare.type)
+
+    @property
+    def missing(self) -> Value:
+        """What a tile holds outside `x`."""
+        return self.lift(constant(np.nan, self.spare.type, self.lanes))
 
     @property
     @abstractmethod
@@ -115,7 +120,7 @@ class Across(Tiles):
                         (staged + index).store(self.lift(convert((line + index).load(lanes, partial), work)))
                 else:
                     for index in loop(0, self._columns, lanes):
-                        (staged + index).store(self.lift(constant(np.nan, work, lanes)))
+                        (staged + index).store(self.missing)
 
     def store(self, tile: Pointer, first: Value, rows: Value) -> None:
         for row in loop(0, rows):
@@ -128,8 +133,9 @@ class Across(Tiles):
 class Along(Tiles):
     """Lanes are stretches of memory far apart, which are transposed on the way in and out.
 
-    A few columns stay interleaved as they are in memory, and so become the neighbouring vectors of a row. A lane is
-    read or written in place where it can be, and passes through `spare` where it is converted or meets an end.
+    A few columns stay interleaved as they are in memory, and so become the neighbouring vectors of a row; so do short
+    series that are packed into one lane. A lane is read or written in place where it can be, and passes through `spare`
+    where it is converted or meets an end.
     """
 
     @property
@@ -148,17 +154,68 @@ class Along(Tiles):
             stop = select(unit + lane < geometry.units, minimum(start + geometry.segment_rows, geometry.length), 0)
             self._sources[lane], self._destinations[lane] = source, destination
             self._starts[lane], self._stops[lane] = start * geometry.columns, stop * geometry.columns
-        return geometry.columns, geometry.segment_rows
+        self._is_packed = geometry.period > 0
+        self._width = geometry.columns * select(
+            self._is_packed, geometry.segment_rows // maximum(geometry.period, 1), 1
+        )
+        return self._width, select(self._is_packed, geometry.period, geometry.segment_rows)
+
+    def _flat(self, tile: Pointer, first: Value, rows: Value) -> tuple[Pointer, Value, Value]:
+        """Where lanes are transposed to or from, and which of their rows. Packed series go whole, by way of `spare`."""
+        room = self.spare + self.geometry.tile_vectors * self.lanes
+        address, first, rows = select(
+            self._is_packed, (room.address, 0, self.geometry.segment_rows), (tile.address, first, rows)
+        )
+        return Pointer.at(address, tile.type), first, rows
+
+    def _packed_row(
+        self, flat: Pointer, tile: Pointer, row: Value, position: Value
+    ) -> Iterator[tuple[Pointer, Pointer]]:
+        """Each vector of a tile's `row`, after its place at `position` in one of the packed series."""
+        size = self.geometry.columns * self.lanes
+        for column in loop(0, size, self.lanes):
+            source = Var(position * size + column)
+            for index in loop(column, self._width * self.lanes, size):
+                yield flat + source.value, tile + (row * self._width * self.lanes + index)
+                source.value += self.geometry.period * size
+
+    def load(self, tile: Pointer, first: Value, rows: Value) -> None:
+        flat, *stretch = self._flat(tile, first, rows)
+        self._gather(flat, *stretch)
+        for row in loop(0, select(self._is_packed, rows, 0)):
+            for inside in either((first + row >= 0) & (first + row < self.geometry.period)):
+                for source, staged in self._packed_row(flat, tile, row, first + row):
+                    staged.store(source.load(self.lanes) if inside else self.missing)
+
+    def store(self, tile: Pointer, first: Value, rows: Value) -> None:
+        flat, *stretch = self._flat(tile, first, rows)
+        for row in loop(0, select(self._is_packed, rows, 0)):  # all of them: a tile has room for a whole period
+            for destination, staged in self._packed_row(flat, tile, row, row):
+                destination.store(staged.load(self.lanes))
+        self._scatter(flat, *stretch)
 
     def _padded(self, rows: Value) -> Value:
-        return (rows * self.geometry.columns + (self.lanes - 1)) & -self.lanes
+        return maximum(rows * self.geometry.columns, self.lanes)
+
+    def _blocks(self, count: Value) -> Iterator[Value]:
+        """The starts of square blocks that cover `count` elements. The last is drawn back to end with them."""
+        for start in loop(0, count, self.lanes):
+            yield minimum(start, count - self.lanes)
 
     def _lane_pointers(self) -> list[Pointer]:
         return [Pointer.at(self._places[lane], self.spare.type) for lane in range(self.lanes)]
 
-    def load(self, tile: Pointer, first: Value, rows: Value) -> None:
+    def _gather(self, tile: Pointer, first: Value, rows: Value) -> None:
+        geometry, lanes = self.geometry, self.lanes
+        blank = select(geometry.segments == 1, clamp(-first, 0, rows), 0)  # rows that no lane has
+        for index in loop(0, blank * geometry.columns):
+            (tile + index * lanes).store(self.missing)
+        with when(blank < rows):
+            self._transpose_in(tile + blank * geometry.columns * lanes, first + blank, self._padded(rows - blank))
+
+    def _transpose_in(self, tile: Pointer, first: Value, count: Value) -> None:
         geometry, lanes, work, access = self.geometry, self.lanes, self.spare.type, self.x.access
-        count, size = self._padded(rows), geometry.length * geometry.columns
+        size = geometry.length * geometry.columns
         loader = Loader(lanes, lambda elements: [convert(elements, work)], [constant(np.nan, work)])
         readable = access.element is work and access.step == 1 and not access.swapped
         for lane in loop(0, lanes):
@@ -177,13 +234,13 @@ class Along(Tiles):
                 )
                 self._places[lane] = staged.address
         places = self._lane_pointers()
-        for index in loop(0, count, lanes):
+        for index in self._blocks(count):
             for place in places:
                 (place + (index + count)).prefetch()
             for row, vector in enumerate(transpose([(place + index).load(lanes) for place in places])):
                 (tile + index * lanes + row * lanes).store(self.lift(vector))
 
-    def store(self, tile: Pointer, first: Value, rows: Value) -> None:
+    def _scatter(self, tile: Pointer, first: Value, rows: Value) -> None:
         lanes, columns, count = self.lanes, self.geometry.columns, self._padded(rows)
 
         def destination(lane: Value) -> tuple[Pointer, Value, Value]:
@@ -196,7 +253,7 @@ class Along(Tiles):
             pointer, _, indirect = destination(lane)
             self._places[lane] = select(indirect, (self.spare + lane * count).address, pointer.address)
         places = self._lane_pointers()
-        for index in loop(0, count, lanes):
+        for index in self._blocks(count):
             block = transpose([(tile + index * lanes + row * lanes).load(lanes) for row in range(lanes)])
             for place, vector in zip(places, block, strict=True):
                 (place + index).store(vector)
