@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import cache
 
 from kernels.elements import FLOAT64, INT64, Element
 from kernels.jit import backend, entry
@@ -62,6 +63,7 @@ class Routine:
         module = self.emitter.__module__
         return backend.load(self._emit, self.target, module, repr((module, self.emitter.__qualname__, self.options)))
 
+    @cache  # noqa: B019 (like its code, a routine lasts as long as the process)
     def address(self) -> int:
         """Where the code is in this process."""
         return backend.address(*self.load())
