@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.arrays import Array, as_array
-from dispatch.offsets import Segments
-from dispatch.operators import OperatorLike
-from dispatch.scans import run_scan
-from dispatch.segments import reduce_segments
+from dispatch.arrays import Array, as_array, one_axis
+from dispatch.operands import arrays_of
+from dispatch.operators import OperatorLike, resolve
+from dispatch.scans import segment_scan
+from dispatch.segments import segment_reduce
 from dispatch.selection import Settings, current
 from dispatch.threads import job
 from kernels.elements import INT64, element_of
 from kernels.jit.functions import UserFunction
 from kernels.jit.routine import Routine
+from kernels.operators import OPERATORS
 from kernels.reduce.plan import groups_of
 from kernels.segments.keys import KEYS_IN_A_TASK, WORD_BITS, list_runs, mark_runs
 from kernels.vector import Access
@@ -56,9 +57,8 @@ def reduce_by_key(
     >>> dispatch.reduce_by_key([1, 2, 3, 4], "sum", [7, 7, 2, 7])
     (array([7, 2, 7]), array([3, 3, 4]))
     """
-    runs = _Runs(keys, equal)
-    results = reduce_segments(x, op, axis, runs.cut, bool(skipna), None, ddof, dtype, None)
-    return runs.first_keys, results
+    x, first_keys, offsets = _segments_of(x, op, keys, axis, equal)
+    return first_keys, segment_reduce(x, op, offsets, axis=axis, skipna=skipna, ddof=ddof, dtype=dtype)
 
 
 def scan_by_key(
@@ -81,22 +81,20 @@ def scan_by_key(
     >>> dispatch.scan_by_key([1, 2, 3, 4], "sum", [7, 7, 2, 7])
     array([1, 3, 3, 4])
     """
-    return run_scan(x, op, axis, _Runs(keys, equal).cut, bool(exclusive), False, bool(skipna), initial, dtype, None)
+    x, _, offsets = _segments_of(x, op, keys, axis, equal)
+    return segment_scan(x, op, offsets, axis=axis, exclusive=exclusive, skipna=skipna, initial=initial, dtype=dtype)
 
 
-class _Runs:
-    """Keys as segments, which are found once the other arguments have been checked."""
-
-    first_keys: Array
-
-    def __init__(self, keys: Any, equal: Equality | None) -> None:
-        self._keys, self._equal = _checked_keys(keys), equal
-
-    def cut(self, length: int) -> Segments:
-        if len(self._keys) != length:
-            raise ValueError(f"keys has {len(self._keys)} elements, and the axis of x has {length}")
-        self.first_keys, offsets = _runs(self._keys, self._equal, as_counts=False)
-        return Segments(offsets, None, length, False)
+def _segments_of(x: Any, op: OperatorLike, keys: Any, axis: Any, equal: Equality | None) -> tuple[Any, Array, Array]:
+    """`x` as an array or a tuple of them, each run's first key, and the runs' offsets."""
+    keys, shape = _checked_keys(keys), x.shape if type(x) is np.ndarray else None
+    if shape is None:
+        arrays, stored = arrays_of(x, resolve(op, OPERATORS))
+        x, shape = arrays if isinstance(stored, tuple) else arrays[0], arrays[0].shape
+    length = shape[0 if type(axis) is int and not axis and shape else one_axis(axis, len(shape))]
+    if len(keys) != length:
+        raise ValueError(f"keys has {len(keys)} elements, and the axis of x has {length}")
+    return x, *_runs(keys, equal, as_counts=False)
 
 
 def _checked_keys(keys: Any) -> Array:

@@ -42,7 +42,8 @@ def access_of(dtype: np.dtype[Any], stride: int) -> Access:
     return Access.of(element_of(dtype), stride, swapped=not dtype.isnative)
 
 
-def _positions(value: Any, argument: str) -> Array:
+def as_positions(value: Any, argument: str) -> Array:
+    """`value` as a 1-d array of integers."""
     array = as_array(value, argument)
     if array.dtype.kind not in "iu":
         if array.size or isinstance(value, np.ndarray):
@@ -74,13 +75,13 @@ def _complaint(segments: Segments, length: int) -> str:
 
 def checked_segments(settings: Settings, offsets: Any, ends: Any, length: int) -> Segments:
     """The segments that `offsets`, with or without `ends`, cut from an axis of this `length`."""
-    offsets = _positions(offsets, "offsets")
+    offsets = as_positions(offsets, "offsets")
     count, stride, covered = len(offsets), offsets.strides[0], length
     access = access_of(offsets.dtype, stride)
     if ends is None:
         status = checker(settings, count - 1, access, None)(length, offsets, stride, count - 1) if count else INVALID
     else:
-        ends, counter = _positions(ends, "ends"), np.zeros(1, np.int64)
+        ends, counter = as_positions(ends, "ends"), np.zeros(1, np.int64)
         if len(ends) != count:
             raise ValueError(f"ends has {len(ends)} positions, and offsets has {count} starts")
         check = checker(settings, count, access, access_of(ends.dtype, ends.strides[0]))

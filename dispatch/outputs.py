@@ -21,12 +21,13 @@ class Outputs:
         self.shape, self._order = shape, memory_order(list(strides))
         self._results, self._several = leaves(results), isinstance(results, tuple)
         steps, in_c_order = dense_steps(list(shape), list(strides)), self._order == sorted(self._order)
+        self.layouts = [(result.dtype, shape, tuple(step * result.size for step in steps)) for result in self._results]
         shaped: Any = np.ndarray  # given no buffer, it allocates
         self.makers: list[Callable[[], Array]] = [
-            partial(np.empty, shape, result.dtype)
+            partial(np.empty, shape, dtype)
             if in_c_order or 0 in shape
-            else partial(shaped, shape, result.dtype, None, 0, [step * result.size for step in steps])
-            for result in self._results
+            else partial(shaped, shape, dtype, None, 0, gaps)
+            for dtype, _, gaps in self.layouts
         ]
 
     def open(self, out: Any, inputs: Sequence[Array]) -> list[Array]:

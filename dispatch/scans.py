@@ -9,7 +9,7 @@ import numpy as np
 
 from dispatch.arrays import Array, one_axis
 from dispatch.foreign import is_dask
-from dispatch.offsets import Segments, access_of, checked_segments
+from dispatch.offsets import access_of, as_positions, checked_segments
 from dispatch.operands import arrays_of, check_initial, scalars_of, typed
 from dispatch.operators import Compiled, Operator, OperatorLike, reducer_of, resolve
 from dispatch.outputs import Outputs
@@ -25,6 +25,7 @@ from kernels.scan.plan import plan_scan
 from kernels.vector import Access, each, leaves
 
 SCANS = ("sum", "prod", "min", "max", "last")
+_NAMES, _TYPES = (str, np.ufunc), (type(None), str, type, np.dtype)
 
 
 def scan(
@@ -51,14 +52,17 @@ def scan(
     >>> dispatch.scan([np.nan, 2, np.nan, 5], "last", skipna=True)
     array([nan,  2.,  2.,  5.])
     """
-    plain = type(x) is np.ndarray and type(op) is str and initial is None and dtype is None and out is None
+    # The common calls, answered from a table. Only these exact types are keys, as 1 == 1.0 == True.
+    plain = type(x) is np.ndarray and type(op) in _NAMES and initial is None and isinstance(dtype, _TYPES)
     if plain and (axis is None or type(axis) is int) and type(exclusive) is type(reverse) is type(skipna) is bool:
-        return _plain_call(current(), op, x.dtype, x.shape, x.strides, axis, exclusive, reverse, skipna)(x)
+        call = _plain_call(current(), op, x.dtype, x.shape, x.strides, axis, exclusive, reverse, skipna, dtype)
+        if call and (result := call(x, out)) is not None:
+            return result
     if type(x) is not np.ndarray and is_dask(x):
         from dispatch.dask_arrays.folds import lazy_scan
 
         return lazy_scan(x, op, axis, bool(exclusive), bool(reverse), dtype, out, skipna=bool(skipna), initial=initial)
-    return run_scan(x, op, axis, None, bool(exclusive), bool(reverse), bool(skipna), initial, dtype, out)
+    return _scan(x, op, axis, None, bool(exclusive), bool(reverse), bool(skipna), initial, dtype, out)
 
 
 def segment_scan(
@@ -79,8 +83,9 @@ def segment_scan(
     >>> dispatch.segment_scan([1, 2, 3, 4, 5], "sum", [0, 3, 5])
     array([1, 3, 6, 4, 9])
     """
-    cut = partial(checked_segments, current(), offsets, None)
-    return run_scan(x, op, axis, cut, bool(exclusive), False, bool(skipna), initial, dtype, out)
+    return _scan(
+        x, op, axis, as_positions(offsets, "offsets"), bool(exclusive), False, bool(skipna), initial, dtype, out
+    )
 
 
 class _Prepared(NamedTuple):
@@ -130,7 +135,7 @@ def _prepare(
 @lru_cache(maxsize=1024)
 def _plain_call(
     settings: Settings,
-    op: str,
+    given: OperatorLike,
     stored: np.dtype[Any],
     shape: tuple[int, ...],
     strides: tuple[int, ...],
@@ -138,22 +143,29 @@ def _plain_call(
     exclusive: bool,
     reverse: bool,
     skipna: bool,
-) -> Callable[[Array], Array]:
-    """The common call, with every check already made."""
-    resolve(op, SCANS)
-    if not (exclusive and skipna):
-        options = (one_axis(axis, len(shape)), exclusive, reverse, skipna, None, False, None)
-        _, outputs, run, relay_bytes = _prepare(settings, op, stored, shape, (strides,), *options)
-        if run and not relay_bytes:
-            new = outputs.makers[0]
+    dtype: Any,
+) -> Callable[[Array, Any], Array | None] | None:
+    """The common call, with all checked that can be. None, here or from the call, leaves it to `_scan`."""
+    op, wanted = resolve(given, SCANS), None if dtype is None else element_of(dtype, "dtype")
+    if not isinstance(op, str) or (exclusive and skipna):
+        return None
+    options = (one_axis(axis, len(shape)), exclusive, reverse, skipna, wanted, False, None)
+    _, outputs, run, relay_bytes = _prepare(settings, op, stored, shape, (strides,), *options)
+    if not run or relay_bytes:
+        return None
+    new, layout = outputs.makers[0], outputs.layouts[0]
 
-            def call(x: Array) -> Array:
-                result = new()
-                run(x, result, 0)
-                return result
+    def call(x: Array, out: Any) -> Array | None:
+        if out is None:
+            out = new()
+        else:
+            fits = type(out) is np.ndarray and (out.dtype, out.shape, out.strides) == layout
+            if not fits or not out.flags.writeable or np.may_share_memory(out, x):
+                return None
+        run(x, out, 0)
+        return out
 
-            return call
-    return lambda x: run_scan(x, op, axis, None, exclusive, reverse, skipna, None, None, None)
+    return call
 
 
 def _identity(given: OperatorLike, op: str | Compiled, stored: Any, exclusive: bool, skipna: bool) -> Any:
@@ -168,11 +180,11 @@ def _identity(given: OperatorLike, op: str | Compiled, stored: Any, exclusive: b
     return identity if exclusive or skipna else None
 
 
-def run_scan(
+def _scan(
     x: Any,
     given: OperatorLike,
     axis: Any,
-    cut: Callable[[int], Segments] | None,
+    offsets: Array | None,
     exclusive: bool,
     reverse: bool,
     skipna: bool,
@@ -180,7 +192,7 @@ def run_scan(
     dtype: Any,
     out: Any,
 ) -> Any:
-    """Check the arguments and scan. `cut`, if there are segments, gives them for the length of the axis."""
+    """Check the arguments and scan."""
     op = resolve(given, SCANS)
     arrays, stored = arrays_of(x, op)
     shape = arrays[0].shape
@@ -189,9 +201,9 @@ def run_scan(
     seed = _identity(given, op, stored, exclusive, skipna) if initial is None else initial
     inputs, access = arrays, None
     cuts: tuple[Any, ...] = ()
-    if cut:
-        cuts = cut(shape[axis]).arguments()
-        inputs, access = (*arrays, cuts[0]), access_of(cuts[0].dtype, cuts[1])
+    if offsets is not None:
+        cuts = checked_segments(current(), offsets, None, shape[axis]).arguments()
+        inputs, access = (*arrays, offsets), access_of(offsets.dtype, offsets.strides[0])
     strides, wanted = tuple([array.strides for array in arrays]), None if dtype is None else element_of(dtype, "dtype")
     reducer, outputs, run, relay_bytes = _prepare(
         current(), op, stored, shape, strides, axis, exclusive, reverse, skipna, wanted, seed is not None, access

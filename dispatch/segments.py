@@ -20,7 +20,7 @@ from kernels.jit.routine import Routine
 from kernels.operators import OPERATORS, Reducer
 from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome
-from kernels.segments.offsets import INVALID
+from kernels.segments.offsets import INVALID, SOME_EMPTY
 from kernels.segments.plan import plan_segments
 from kernels.segments.reduce import Segmented, reduce_columns, reduce_rows
 from kernels.vector import Access, each, leaves
@@ -61,8 +61,7 @@ def segment_reduce(
         call = _plain_call(current(), op, axis, skipna, *layouts)
         if call and (result := call(x, offsets)) is not None:
             return result
-    cut = partial(checked_segments, current(), offsets, ends)
-    return reduce_segments(x, op, axis, cut, bool(skipna), initial, ddof, dtype, out)
+    return _reduce(x, op, offsets, ends, axis, bool(skipna), initial, ddof, dtype, out)
 
 
 class _Prepared(NamedTuple):
@@ -120,7 +119,7 @@ def _plain_call(
     offsets_shape: tuple[int, ...],
     offsets_strides: tuple[int, ...],
 ) -> Callable[[Array, Array], Array | None] | None:
-    """The common call, with all checked that can be. None, here or from the call, leaves it to `reduce_segments`."""
+    """The common call, with all checked that can be. None, here or from the call, leaves it to `_reduce`."""
     resolve(op, OPERATORS)
     if offsets_type.kind not in "iu" or len(offsets_shape) != 1 or not offsets_shape[0]:
         return None
@@ -129,12 +128,13 @@ def _plain_call(
     _, outputs, run, longest = _prepare(
         settings, op, stored, shape, (strides,), axis, skipna, None, False, count, length, access, None
     )
-    if not run or len(outputs.makers) > 1 or op in _ONLY:
+    if not run or len(outputs.makers) > 1:
         return None
     check, new = checker(settings, count, access, None), outputs.makers[0]
+    declined = INVALID | SOME_EMPTY if op in _ONLY else INVALID
 
     def call(x: Array, offsets: Array) -> Array | None:
-        if check(length, offsets, stride, count) & INVALID:
+        if check(length, offsets, stride, count) & declined:
             return None
         result = new()
         if run(x, result, 0.0, longest, offsets, stride, count):
@@ -156,24 +156,24 @@ def _identity(given: OperatorLike, op: str | Compiled, stored: Any, segments: Se
     return identity if segments.some_empty or skipna else None
 
 
-def reduce_segments(
+def _reduce(
     x: Any,
     given: OperatorLike,
+    offsets: Any,
+    ends: Any,
     axis: Any,
-    cut: Callable[[int], Segments],
     skipna: bool,
     initial: Any,
     ddof: Any,
     dtype: Any,
     out: Any,
 ) -> Any:
-    """Check the arguments and reduce. `cut` gives the segments for the length of the axis."""
     settings, op = current(), resolve(given, OPERATORS)
     arrays, stored = arrays_of(x, op)
     shape, strides = arrays[0].shape, tuple([array.strides for array in arrays])
     axis, ddof = one_axis(axis, len(shape)), 0.0 if type(ddof) is int and not ddof else checked_ddof(ddof, op)
     check_initial(initial, op)
-    offsets, ends, covered, _ = segments = cut(shape[axis])
+    offsets, ends, covered, _ = segments = checked_segments(settings, offsets, ends, shape[axis])
     seed = _identity(given, op, stored, segments, skipna) if initial is None else initial
     cuts, wanted = segments.arguments(), None if dtype is None else element_of(dtype, "dtype")
     accesses = access_of(offsets.dtype, cuts[1]), None if ends is None else access_of(ends.dtype, cuts[4])
