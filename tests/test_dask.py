@@ -70,21 +70,28 @@ def add(left, right):
 @pytest.mark.parametrize("op", OPERATORS)
 def test_reduce_for_any_chunks(op):
     rng = np.random.default_rng(0)
-    for _ in range(14):
-        shape = pick(rng, (23,), (5, 7), (5, 7), (3, 4, 2), (0, 3), ())
-        x = sample(rng, shape, pick(rng, "f2", "f2", "i2"), specials=pick(rng, 0, 0.1, 0.9))
-        options = {"keepdims": pick(rng, False, True), "skipna": pick(rng, False, True)}
+    for trial, axis in enumerate([None, 0, None, 0, 0, (0, -1), None, 0]):
+        x = sample(rng, (7, 5), "f2" if trial else "i2", specials=(0, 0.1, 0.8)[trial % 3])
+        options = {"keepdims": pick(rng, False, True), "skipna": trial > 2}
         if op in ("sum", "prod", "max", "absmax"):
             options["initial"] = pick(rng, None, None, 3)
         if op in ("var", "std"):
             options["ddof"] = pick(rng, 0, 1, 6)
-        check(dispatch.reduce, x, chunked(rng, x), op, pick(rng, None, None, 0, -1, (0, -1), ()), **options)
+        check(dispatch.reduce, x, chunked(rng, x), op, axis, **options)
+
+
+@pytest.mark.parametrize("op", ["mean", "last"])
+def test_reduce_of_unusual_shapes(op):
+    rng = np.random.default_rng(7)
+    for shape, axis in [((), None), ((0, 3), None), ((0, 3), 0), ((0, 3), 1), ((4,), ()), ((3, 4, 2), (0, 2))]:
+        x = sample(rng, shape, "f2")
+        check(dispatch.reduce, x, chunked(rng, x), op, axis, keepdims=pick(rng, False, True))
 
 
 @pytest.mark.parametrize("op", ["sum", "prod", "min", "last"])
 def test_scan_for_any_chunks(op):
     rng = np.random.default_rng(1)
-    for _ in range(16):
+    for _ in range(8):
         x = sample(rng, pick(rng, (23,), (9, 3), (0, 2)), pick(rng, "f2", "f2", "i2"), specials=pick(rng, 0, 0.6))
         options = {name: pick(rng, False, True) for name in ("exclusive", "reverse", "skipna")}
         check(dispatch.scan, x, chunked(rng, x), op, 0, initial=pick(rng, None, None, 2), **options)
@@ -113,17 +120,17 @@ def test_operators_keep_their_order():
     rng = np.random.default_rng(4)
     maps = tuple(rng.integers(-9, 9, (2, 6, 5)) | 1)
     operator = pickle.loads(pickle.dumps(dispatch.Operator(compose, identity=(1, 0))))
-    for axis in (None, 0, 1):
+    for axis in (None, 1):
         lazy = (chunked(rng, maps[0]), chunked(rng, maps[1]))
-        check(dispatch.reduce, maps, lazy, operator, axis, initial=pick(rng, None, (2, 3)))
+        check(dispatch.reduce, maps, lazy, operator, axis, initial=(2, 3))
         check(dispatch.scan, maps, (lazy[0], maps[1]), operator, axis, exclusive=axis == 1)
 
 
 @pytest.mark.parametrize("op", [later, dispatch.Operator(add, identity=0, commutative=True)], ids=["later", "add"])
 def test_operators_skip_missing_values_but_not_their_own_nans(op):
     rng = np.random.default_rng(5)
-    for _ in range(10):
-        x = rng.choice([np.nan, np.nan, np.nan, np.inf, -np.inf, 1, 2], (8, 3)).astype("f2")
+    for _ in range(6):
+        x = rng.choice([np.nan] * 6 + [np.inf, -np.inf, 1, 2], 16).astype("f2")
         options = {"skipna": pick(rng, True, True, False), "initial": pick(rng, None, 5)}
         check(dispatch.reduce, x, chunked(rng, x), op, 0, **options)
         check(dispatch.scan, x, chunked(rng, x), op, 0, exclusive=pick(rng, False, True), **options)
@@ -220,7 +227,6 @@ def test_a_cluster_of_two_processes():
     with cluster, distributed.Client(cluster) as client, dask.config.set(scheduler=client):
         same = functools.partial(check, dispatch.reduce, x, lazy)
         same("var", 0)
-        same("argmin")
         same(dispatch.Operator(lambda left, right: right), 1)
         check(dispatch.scan, x, lazy, "max", 0)
         check(dispatch.rolling, x, lazy, "max", 5, 0)

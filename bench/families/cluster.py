@@ -1,6 +1,7 @@
-"""A float16 file of 3 GB, memory-mapped a chunk at a time by a Dask cluster of two processes."""
+"""A float16 file of 2 GB, memory-mapped a chunk at a time by a Dask cluster of two processes."""
 
 import functools
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,8 +11,8 @@ import numpy as np
 
 from bench.model import OURS, Call, Case, Family, Goal
 
-_CHUNK, _CHUNKS = (2048, 8192), 96  # 32 MB each
-_FILTERED_CHUNKS = 12  # SciPy would take over half a minute on them all
+_CHUNK, _CHUNKS = (2048, 8192), 64  # 32 MB each
+_FILTERED_CHUNKS = 8  # SciPy would take over half a minute on them all
 _WORKER_MEMORY = "768MiB"  # Dask ends a worker that goes past this, which fails the case
 
 
@@ -26,6 +27,7 @@ def _folder() -> tempfile.TemporaryDirectory:
     with Path(folder.name, "values").open("wb") as file:
         for _ in range(_CHUNKS):
             _chunk().tofile(file)
+        os.fsync(file)  # or writing it back would compete with the first case
     return folder
 
 
@@ -86,9 +88,9 @@ def _case(name: str, op: str, chunks: int) -> Case:
 FAMILY = Family(
     title="On a Dask cluster",
     cases=[
-        _case("mean float16 3GB", "mean", _CHUNKS),
-        _case("max float16 3GB", "max", _CHUNKS),
-        _case("5x5 max filter float16 384MB", "filter", _FILTERED_CHUNKS),
+        _case("mean float16 2GB", "mean", _CHUNKS),
+        _case("max float16 2GB", "max", _CHUNKS),
+        _case("5x5 max filter float16 256MB", "filter", _FILTERED_CHUNKS),
     ],
     contenders={OURS: functools.partial(_on_a_cluster, _ours), "dask": functools.partial(_on_a_cluster, _dask)},
     reference=_reference,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.arrays import Array
+from dispatch.arrays import Array, scalar_of
 from dispatch.operands import scalars_of
 from dispatch.operators import Operator
 from dispatch.reduction import reduce
@@ -61,7 +61,8 @@ class Summary:
         """The results, perhaps in a wider type than the caller's."""
         if self.initial is None:
             return parts
-        return (reduce(parts[0][None], self.op, 0, skipna=self.skipna, initial=self.initial),)
+        initial = scalar_of(self.initial, element_of(parts[0].dtype), "initial")
+        return self.merge((np.broadcast_to(initial, parts[0].shape),), parts)
 
 
 class _Sum(Summary):
@@ -75,7 +76,7 @@ class _Sum(Summary):
         return tuple(map(np.add, left, right))
 
     def finish(self, parts: Parts) -> Parts:
-        return (reduce(parts[0][None], "sum", 0, initial=self.initial),)
+        return parts if self.initial is None else self.merge(parts, (np.array(self.initial, parts[0].dtype),))
 
 
 class _Mean(_Sum):
