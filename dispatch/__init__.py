@@ -12,7 +12,8 @@ if _OUR_KERNELS not in kernels.__path__:
 
 from dispatch import njit as _njit  # noqa: F401 (tells Numba about the calls)
 from dispatch.blocks import block_reduce
-from dispatch.elementwise import adjacent_difference, combine
+from dispatch.differences import adjacent_difference
+from dispatch.elementwise import combine
 from dispatch.keys import reduce_by_key, run_length, scan_by_key
 from dispatch.operators import Operator
 from dispatch.order import argsort, merge, sort

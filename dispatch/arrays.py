@@ -14,7 +14,7 @@ from kernels.elements import Element, element_of
 
 Array = NDArray[Any]
 
-_REAL = (int, float, numbers.Real)  # the first two are much quicker to check
+_REAL: Any = (int, float, numbers.Real)  # the first two are much quicker to check
 
 
 def as_array(x: Any, argument: str = "x") -> Array:

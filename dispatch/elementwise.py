@@ -1,4 +1,4 @@
-"""`combine` and `adjacent_difference`."""
+"""`combine`, and the element-by-element plans that it runs."""
 
 import itertools
 import math
@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dispatch.arrays import Array, as_array, as_writable, checked_out, one_axis, scalar_of
+from dispatch.arrays import Array, as_array, as_writable, scalar_of
 from dispatch.operators import Compiled, OperatorLike, resolve
-from dispatch.results import deliver, destination
 from dispatch.selection import Settings, current, shortcuts
 from dispatch.threads import BATCH_BYTES, job
 from kernels.elements import BOOL, FLOAT32, Element, element_of
@@ -27,11 +26,12 @@ _Array = tuple[np.dtype[Any], tuple[int, ...], tuple[int, ...]]  # type, shape a
 
 _MOST_LAYOUTS = 8  # each is compiled into the loop
 _SHORT_ROW, _WIDE_ROW = 64, 1024
-_ndarray, _may_share = np.ndarray, np.may_share_memory
+_ndarray = np.ndarray
+_may_share: Callable[..., bool] = np.may_share_memory
 
 
 @lru_cache(maxsize=1024)
-def _prepare(
+def prepare(
     settings: Settings, op: str | Compiled, shape: tuple[int, ...], out: _Layout, *operands: _Layout
 ) -> Callable[..., Any]:
     """`run(out, *operands)` for arrays of these layouts."""
@@ -55,8 +55,8 @@ def _prepare(
 def combine(dst: Destination, src: Any, op: OperatorLike, *, dtype: Any = None) -> Destination:
     """`dst[i] = op(dst[i], src[i])` in place, for "sum", "prod", "min", "max", "subtract" or an `Operator`.
 
-    `src` broadcasts to `dst`'s shape. It has `dst`'s type, or is a narrow float going into float32. A list of sources is
-    folded left to right in one pass, and narrow floats are rounded once. With `dtype`, either side may be raw bytes.
+    `src` broadcasts to `dst`'s shape. It has `dst`'s type, or is a narrow float going into float32. A list of sources
+    is folded left to right in one pass, and narrow floats are rounded once. With `dtype`, either may be raw bytes.
 
     >>> import numpy as np, dispatch
     >>> total = np.ones(3, np.float32)
@@ -179,10 +179,10 @@ def _combiner(
     if (
         1 < math.prod(shape[first:]) < _SHORT_ROW
         and math.prod(shape) >= 16 * _WIDE_ROW
-        and ours[1] == _dense(dtype, shape)
+        and ours[1] == dense_strides(dtype, shape)
     ):
         return partial(_with_repeated_row, settings, op, shape[first:])
-    run = _prepare(settings, op, shape, ours, ours, *theirs)
+    run = prepare(settings, op, shape, ours, ours, *theirs)
     return lambda array, arrays: run(array, array, *arrays)
 
 
@@ -196,7 +196,8 @@ def _overlaps_itself(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tupl
     return False
 
 
-def _dense(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, ...]:
+def dense_strides(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, ...]:
+    """C order's strides, with 0 for an axis of one element."""
     return tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) * (length > 1) for axis, length in enumerate(shape))
 
 
@@ -222,43 +223,3 @@ def _run_in_turns(settings: Settings, op: str | Compiled, dst: Array, sources: l
         _run(settings, op, total, sources[first : first + _MOST_LAYOUTS])
     with np.errstate(all="ignore"):
         dst[...] = total
-
-
-def adjacent_difference(
-    x: Any, op: OperatorLike = "subtract", axis: int | None = None, *, reverse: bool = False, out: Any = None
-) -> Array:
-    """`out[0] = x[0]` and `out[i] = op(x[i], x[i - 1])`; with `reverse`, `op(x[i], x[i + 1])` and the last one copied.
-
-    `op` is one of `combine`'s, and need not be associative. The result keeps the type and shape of `x`.
-
-    >>> import numpy as np, dispatch
-    >>> dispatch.adjacent_difference(np.array([3, 5, 4, 10]))
-    array([ 3,  2, -1,  6])
-    """
-    x = as_array(x)
-    axis = axis if type(axis) is int else one_axis(axis, x.ndim)
-    layout = (x.dtype, x.shape, x.strides)
-    dtype, edge, own, neighbour, run = _difference_call(current(), resolve(op, NAMES), axis, bool(reverse), *layout)
-    checked = None if out is None else checked_out(out, x.shape, element_of(dtype))
-    result = destination(checked, x.shape, dtype, (x,))
-    run(result[own], x[own], x[neighbour])
-    result[edge] = x[edge]
-    deliver(result, checked)
-    return result if out is None else out
-
-
-@lru_cache(maxsize=1024)
-def _difference_call(
-    settings: Settings,
-    op: str | Compiled,
-    axis: int,
-    reverse: bool,
-    dtype: np.dtype[Any],
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-) -> tuple[Any, ...]:
-    axis, native = one_axis(axis, len(shape)), element_of(dtype).dtype
-    parts = (slice(-1, None), slice(-1), slice(1, None)) if reverse else (slice(1), slice(1, None), slice(-1))
-    shorter = (*shape[:axis], max(0, shape[axis] - 1), *shape[axis + 1 :])
-    run = _prepare(settings, op, shorter, (native, _dense(native, shape)), (dtype, strides), (dtype, strides))
-    return native, *((*(slice(None),) * axis, part) for part in parts), run

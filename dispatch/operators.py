@@ -57,7 +57,7 @@ def resolve(op: OperatorLike, names: Collection[str], *, functions: bool = True)
     if functions and isinstance(op, Operator):
         return Compiled(UserFunction.of(op.fn), bool(op.commutative))
     name = op if isinstance(op, str) else _UFUNC_NAMES.get(op) if isinstance(op, np.ufunc) else None
-    if name in names:
+    if name is not None and name in names:
         return name
     if name is None and functions and callable(op):
         return Compiled(UserFunction.of(op), commutative=False)

@@ -88,7 +88,7 @@ def _whole_array_call(settings: Settings, op: str, dtype: np.dtype[Any], skipna:
 
     resolve(op, OPERATORS)
     reducer = reducer_for(op, element_of(dtype), skip_nan=skipna)
-    call = otherwise
+    call: Callable[[Any], Any] = otherwise
     if dtype.isnative and op not in _ENDS and not (reducer.positional and reducer.skip_nan):
         call = registry.whole_array_call(
             reducer, settings.target, otherwise, threads=settings.threads, most_work_bytes=BATCH_BYTES
@@ -112,7 +112,7 @@ def plain_call(
     transform: UserFunction | None,
     dtype: Element | None,
 ) -> Callable[[Array], Any] | None:
-    """`reduce` of such an array into a new result, with all else done beforehand; None if it takes more than a kernel."""
+    """`reduce` of such an array into a new result, checked and planned; None if it takes more than a kernel."""
     axes, freedom = _checked_axes(axis, len(shape), op), checked_ddof(ddof, op)
     if op in _ENDS or not math.prod(shape) or (skipna and isinstance(op, Compiled)):
         return None

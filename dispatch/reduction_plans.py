@@ -44,7 +44,9 @@ class Reduction(NamedTuple):
         return self.allocate(dtype)
 
 
-def _outputs(shape: tuple[int, ...], strides: tuple[int, ...], reduced: list[bool], keepdims: bool) -> tuple[Any, ...]:
+def _outputs(
+    shape: tuple[int, ...], strides: tuple[int, ...], reduced: list[bool], keepdims: bool
+) -> tuple[Any, Any, Any]:
     """A `Reduction`'s shape, order and allocate."""
     shown = [axis for axis in range(len(shape)) if keepdims or not reduced[axis]]
     result = tuple(1 if reduced[axis] else shape[axis] for axis in shown)

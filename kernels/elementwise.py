@@ -144,7 +144,7 @@ def elementwise(task: Task, op: str | UserFunction, out: Access, groups: tuple[O
     for _, (column, *offsets) in walk(table + (3 + 2 * arrays), arrays + 1, first, stop):
         operands = []
         for index, group in enumerate(groups):
-            own = addresses + sum(counts[:index])
+            own = addresses + sum(counts[:index], constant(0))
             line = Line(Pointer.at(own[0] + offsets[index + 1], group.access.element), group.access, strides[index + 1])
             operands.append(_Lines(line, own, counts[index]) if group.several else _Lines(line))
         _apply(op, Line(start.plus_bytes(offsets[0]), out, strides[0]), operands, minimum(cut, length - column))

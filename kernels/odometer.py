@@ -33,7 +33,7 @@ def coalesced(axes: list[Axis]) -> list[Axis]:
         for counter in range(1, len(axis)):
             joins = joins and merged[-1][counter] == axis[0] * axis[counter]
         if axis[0] != 1 and joins:
-            merged[-1] = [merged[-1][0] * axis[0]] + axis[1:]  # noqa: RUF005 (Numba has no starred lists)
+            merged[-1] = [merged[-1][0] * axis[0]] + axis[1:]
         elif axis[0] != 1:
             merged.append(axis)
     return merged

@@ -18,7 +18,7 @@ from kernels.vector import leaves
 _ENTRIES = {f"{op}_{element}": (op, element) for op in OPERATORS for element in ELEMENTS.values()}
 
 
-class Kernel(partial):  # type: ignore[type-arg]  # a partial, because it forwards a call without running Python code
+class Kernel(partial[Any]):  # a partial, because it forwards a call without running Python code
     """One operator over a 1-d contiguous array of one type. Call it with the array."""
 
     name: str  # such as "avx2.max_float32", after the layer that provides it

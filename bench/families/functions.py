@@ -89,5 +89,5 @@ FAMILY = Family(
     contenders={OURS: ours, "built-in": built_in, "numpy": numpy_, "torch": torch_, "numba": numba_},
     reference=_reference,
     asides=("built-in",),
-    note="`built-in` is our own `sum` or `max`, and `numba` a plain `@njit` loop. The peers' sum of squares is `x @ x`.",
+    note="`built-in` is our `sum` or `max`, and `numba` a plain `@njit` loop. The peers' sum of squares is `x @ x`.",
 )

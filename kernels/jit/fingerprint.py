@@ -18,7 +18,7 @@ def names_in(code: CodeType) -> tuple[str, ...]:
     return (*code.co_names, *inner)
 
 
-def fingerprint(value: Any, names: tuple[str, ...] = (), within: tuple[int, ...] = ()) -> Hashable:
+def fingerprint(value: Any, names: tuple[str, ...] = (), within: tuple[int, ...] = ()) -> Any:
     """Equal for two functions only if their code, and all that it captures or reads, is the same now."""
     if id(value) in within:
         return within.index(id(value))

@@ -54,9 +54,10 @@ class Run(Protocol):
         """Pass over the elements, and give one state for each result.
 
         Any number of accumulators begin at the scalars `start`, take at most `Reducer.depth` steps, go through `then`
-        and are merged. A step must reach values that differ by result through `given`. If `mixes_lanes`, `start` may be a
-        vector of fewer lanes than the elements. With `offsets`, a step's last argument is the elements' offsets in the run, of that
-        type. `zero_is_neutral` says that zero bits can fill a partial vector; `ordered`, that `merge` does not commute.
+        and are merged. If `mixes_lanes`, `start` may be a vector of fewer lanes than the elements. A step must reach
+        values that differ by result through `given`. With `offsets`, its last argument is the elements' offsets in the
+        run, of that type. `zero_is_neutral` says that zero bits can fill a partial vector; `ordered`, that `merge` does
+        not commute.
         """
 
 

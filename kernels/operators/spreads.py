@@ -84,8 +84,8 @@ class Variance(Reducer):
         shift = deviations / maximum(count, 1)
         overflowed = (squares == np.inf) & (abs(shift) < np.inf)
         squares = select(overflowed, squares, squares - deviations * shift)
-        centre, shift, squares = (widened(term, compensated=self._compensated) for term in (centre, shift, squares))
-        return convert(count, FLOAT64).spread(squares[0].lanes), wide_add(centre, shift), squares
+        wide = [widened(term, compensated=self._compensated) for term in (centre, shift, squares)]
+        return convert(count, FLOAT64).spread(squares.lanes), wide_add(wide[0], wide[1]), wide[2]
 
     def merge(self, left: State, right: State) -> State:
         count = left[0] + right[0]

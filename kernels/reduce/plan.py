@@ -229,8 +229,9 @@ def _across(kept: list[Axis], folded: list[Axis], cell: int, traits: Traits) -> 
     if tiles >= 32 and tile_bytes <= 64 * _TASK_BYTES:
         wanted = 1
     lines_per_piece = groups_of(lines, wanted)
+    per_task, pieces = max(1, _TASK_BYTES // tile_bytes), groups_of(lines, lines_per_piece)
     header = Header(
-        elements, across[0], across[1], tile, tiles, max(1, _TASK_BYTES // tile_bytes), groups_of(lines, lines_per_piece),
+        elements, across[0], across[1], tile, tiles, per_task, pieces,
         lines, lines_per_piece, row[0], folds, 1, 1, rows, height, folds, leftover_rows, lookahead,
     )  # fmt: skip
     strides = (across if cell == 1 else row)[3:] + _scaled(down, folds) + across[3:]

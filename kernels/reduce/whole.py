@@ -45,5 +45,5 @@ def reduce_whole(task: Task, reducer: Reducer, accumulators: int) -> None:
     with when(shared):
         for index in loop(0, task.index):
             total.value = reducer.merge(total.value, (stored() + index).load())
-    for index, result in enumerate(leaves(reducer.finish(total.value, convert(length, FLOAT64), constant(0, FLOAT64)))):
-        (results + index).view(result.type).store(result)
+    for slot, result in enumerate(leaves(reducer.finish(total.value, convert(length, FLOAT64), constant(0, FLOAT64)))):
+        (results + slot).view(result.type).store(result)

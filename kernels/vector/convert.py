@@ -74,7 +74,7 @@ def float8_as_half(high_bytes: Value, element: Element) -> tuple[Value, float]:
     if element.has_infinity:
         return high_bytes.view(FLOAT16), 1.0
     shifted = high_bytes >> 1
-    # The sign now sits in bit 14 too. Only NaN's magnitude carries into that bit, so the xor leaves it set for NaN alone.
+    # The sign now sits in bit 14 too. Only NaN's magnitude carries into that bit, so the xor sets it for NaN alone.
     return (shifted ^ ((shifted + 0x80) & 0x4000)).view(FLOAT16), 2.0 ** (FLOAT16.bias - element.bias)
 
 

@@ -129,7 +129,7 @@ def _loop_metadata(hints: dict[str, int | None]) -> ir.MDValue:
 def loop(
     start: Operand, stop: Operand, step: Operand = 1, hints: dict[str, int | None] | None = None
 ) -> Iterator[Value]:
-    """A run-time `range` for a `for` statement, whose body is emitted once. It counts down for a negative int `step`."""
+    """A run-time `range` for a `for` statement, whose body is emitted once. A negative int `step` counts down."""
     counter = Var(as_value(start))
     with repeat(hints) as leave_if:
         index = counter.value
