@@ -212,6 +212,13 @@ def test_hard_values(target):
     check(np.full(100_003, 0.1, np.float32), "mean", 99_999)
 
 
+def test_integer_means_are_rounded_once(target):
+    x = np.random.default_rng(9).integers(-(2**15), 2**15, 3000).astype(np.int16)
+    x[:200] = 1
+    for window in (3, 49, 107):
+        assert_identical(reduce_window(x, "mean", window), np.convolve(x, np.ones(window), "valid") / window)
+
+
 def test_integer_sums_at_the_limit_of_narrow_lanes():
     for window in (32767, 32768, 40000):
         assert reduce_window(np.full(window + 1, 65535, np.uint16), "sum", window).tolist() == [65535 * window] * 2

@@ -9,6 +9,7 @@ from kernels.elements import FLOAT64, INT32, INT64, Element
 from kernels.operators import Monoid, reducer_for
 from kernels.operators.sums import mean_type, sum_type, without_nan
 from kernels.vector import Value, constant, convert, is_nan, select
+from kernels.vector.division import divide_whole_numbers
 
 
 class Fold(ABC):
@@ -111,7 +112,12 @@ class Total(Fold):
 
     def lower(self, planes: Sequence[Value], volume: Value) -> Value:
         total = convert(planes[0], self.result)
-        return total / convert(planes[1] if self.planes == 2 else volume, self.result) if self.averaged else total
+        if not self.averaged:
+            return total
+        if self.planes == 2:
+            return total / convert(planes[1], self.result)
+        volume = convert(volume, self.result)
+        return total / volume if self.element.is_float else divide_whole_numbers(total, volume)
 
 
 def fold_for(name: str, element: Element, volume: int, *, skip_nan: bool, skip_padding: bool) -> Fold:

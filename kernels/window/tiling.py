@@ -17,7 +17,7 @@ from kernels.window.program import MODES, STORED_TAPS, Axis, Head, Sweep
 _GROWTH = ((16 << 10, 0.05), (256 << 10, 0.2))
 # What starting a row and a tile cost, as bytes that could be folded in that time.
 _ROW_COST, _TILE_COST = 256, 1024
-_TASK_BYTES = 64 << 10
+_TASK_BYTES = 32 << 10
 
 
 def merge_axes(sweeps: Sequence[Sweep]) -> list[Sweep]:
@@ -63,12 +63,12 @@ class Tile(NamedTuple):
 
 
 def _choose_tile(sweeps: Sequence[Sweep], cell_bytes: int) -> Tile:
-    """Start from one result, and keep doubling along whichever axis saves most."""
+    """Start from one result, and keep doubling along whichever axis saves most. Threads mostly come in pairs."""
 
     def judged(counts: list[int]) -> tuple[int, int, list[int]]:
         tile = Tile.of(sweeps, counts)
-        size = math.prod(tile.extents) * cell_bytes
-        return math.prod(counts) * (size + tile.rows * _ROW_COST + _TILE_COST), size, counts
+        size, tiles = math.prod(tile.extents) * cell_bytes, math.prod(counts)
+        return (tiles + tiles % 2) * (size + tile.rows * _ROW_COST + _TILE_COST), size, counts
 
     if (whole := judged([1] * len(sweeps)))[1] <= _GROWTH[0][0]:
         return Tile.of(sweeps, whole[2])
