@@ -23,7 +23,7 @@ Order = Literal["ascending", "descending"] | Callable[[Any, Any], Any]
 
 _SURVEY_FROM = 1 << 9  # elements; below this, looking for a short cut costs about as much as it can save
 _SHARE_FROM = 1 << 15  # elements; two threads repay their merge from here
-_LONGEST_CHUNK = 1 << 24  # about 70 ms of quicksort, which Ctrl-C cannot interrupt
+_LONGEST_CHUNK = 1 << 23  # about 40 ms of quicksort, which Ctrl-C cannot interrupt
 _PIECE = 1 << 14  # elements that one task of a merge writes
 _BLOCK = 8  # elements that a user's comparison sorts in registers, before the merges
 _SORT_COST, _MERGE_COST = 64, 16  # as bytes streamed in the time that one element takes

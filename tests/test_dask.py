@@ -70,8 +70,8 @@ def add(left, right):
 @pytest.mark.parametrize("op", OPERATORS)
 def test_reduce_for_any_chunks(op):
     rng = np.random.default_rng(0)
-    for trial, axis in enumerate([None, 0, None, 0, 0, (0, -1), None, 0]):
-        x = sample(rng, (7, 5), "f2" if trial else "i2", specials=(0, 0.1, 0.8)[trial % 3])
+    for trial, axis in enumerate([0, 0, 0, 0, 0, (0, -1), None, -1]):
+        x = sample(rng, (9, 2) if trial > 4 else 23, "f2" if trial else "i2", specials=(0, 0.1, 0.8)[trial % 3])
         options = {"keepdims": pick(rng, False, True), "skipna": trial > 2}
         if op in ("sum", "prod", "max", "absmax"):
             options["initial"] = pick(rng, None, None, 3)
@@ -91,8 +91,8 @@ def test_reduce_of_unusual_shapes(op):
 @pytest.mark.parametrize("op", ["sum", "prod", "min", "last"])
 def test_scan_for_any_chunks(op):
     rng = np.random.default_rng(1)
-    for _ in range(8):
-        x = sample(rng, pick(rng, (23,), (9, 3), (0, 2)), pick(rng, "f2", "f2", "i2"), specials=pick(rng, 0, 0.6))
+    for shape, dtype in [(23, "f2")] * 5 + [(23, "i2"), ((9, 2), "f2"), ((0, 2), "f2")]:
+        x = sample(rng, shape, dtype, specials=pick(rng, 0, 0.6))
         options = {name: pick(rng, False, True) for name in ("exclusive", "reverse", "skipna")}
         check(dispatch.scan, x, chunked(rng, x), op, 0, initial=pick(rng, None, None, 2), **options)
 
