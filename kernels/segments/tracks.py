@@ -61,7 +61,7 @@ def table_for(header: Header, lane_strides: list[int], row_strides: list[int], o
     """The table that `Tracks` reads, with the last of `others` cut into tiles."""
     axes, last, tile = others[:-1], others[-1], header.tile
     axes.append([groups_of(last[0], tile), last[1] * tile, tile] + [stride * tile for stride in last[3:]])
-    return list(header) + lane_strides + row_strides + table_of(axes, len(row_strides) + 2)
+    return list(header) + lane_strides + row_strides + table_of(coalesced(axes), len(row_strides) + 2)
 
 
 class Track(NamedTuple):
