@@ -14,6 +14,7 @@ from kernels.window.program import Sweep
 # These bound the set of kernels. Past them, passes over a tile are as fast.
 _LONGEST_SIDE, _DEEPEST, _LONGEST_STRIDE, _WIDEST_GAP, _MOST_LOADS = 7, 3, 4, 4, 5
 _MOST_UNROLLED = 18  # loads in the loop, for the sake of the time to compile it
+_WIDEST_SPAN = 1024  # cells along a row, all of which are copied at the corners of x
 _LONGEST_ROW, _FEWEST_ROWS = 1 << 16, 3
 _BAND_BYTES, _TASK_BYTES = 16 << 10, 64 << 10
 _BAND_WINDOWS = 6  # a band rereads the rows that it shares with the one before
@@ -51,7 +52,8 @@ class Walk(NamedTuple):
 def _as_slices(sweeps: Sequence[Sweep]) -> tuple[Sweep, ...]:
     """The sweeps as (batch, depth, height, row), or as more than four if they do not fit."""
     *outer, row = sweeps
-    if row.is_plain and len(outer) > 1 and outer[-1].stride == 1 and outer[-1].x_stride == row.length * row.x_stride:
+    is_pixel = row.is_plain and len(outer) > 1 and outer[-1].x_stride == row.length * row.x_stride
+    if is_pixel and outer[-1].stride == 1 and outer[-1].span * row.length <= _WIDEST_SPAN:
         pixels, unit = outer.pop(), row.length  # channels become part of the row, as a dilation
         row = Sweep(
             pixels.length * unit, row.x_stride, pixels.window, 1, pixels.dilation * unit, pixels.before * unit,
@@ -98,6 +100,7 @@ class Bands:
             or (mode != "constant" and any(sweep.padding for sweep in sweeps))
             or max(shape.height, shape.width) > _LONGEST_SIDE
             or max(shape.down, shape.along) > _LONGEST_STRIDE
+            or row.span > _WIDEST_SPAN
             or shape.depth > _DEEPEST
             or max(1, depth.window // depth.stride) * parts > _MOST_LOADS
             or depth.window * min(height.window, height.stride) * parts * planes > _MOST_UNROLLED
@@ -116,9 +119,10 @@ class Bands:
         else:  # in the next band
             ahead = max(rows, -(-8 * _PREFETCH_BYTES // (row.length * size * height.stride)))
             prefetch = ahead * height.stride * height.x_stride, ahead * row.outputs
+        scratch_bytes = -(-depth.window * height.extent(rows) * reach * size // CACHE_LINE) * CACHE_LINE
         walk = Walk(
             bands, -(-_TASK_BYTES // (rows * row_bytes)), slice_bands, rows, batch.x_stride, reach,
-            end - reach * size + 1, *prefetch, -(-depth.window * height.extent(rows) * reach * size // CACHE_LINE) * CACHE_LINE,
+            end - reach * size + 1, *prefetch, scratch_bytes,
         )  # fmt: skip
         return Bands(shape, walk, (depth, height, row), 3 * bands * rows * row_bytes)
 
