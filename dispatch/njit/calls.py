@@ -19,7 +19,7 @@ from dispatch.operands import checked_ddof, typed
 from dispatch.scans import _identity
 from dispatch.selection import AT_IMPORT
 from kernels.jit import store
-from kernels.jit.intrinsics import ELEMENT_OF, NUMBA_TYPES, emitted
+from kernels.jit.intrinsics import ELEMENT_OF, NUMBA_TYPES, borrowed, emitted
 from kernels.njit.arrays import result_layout
 from kernels.njit.combine import emit_combine
 from kernels.njit.reduce import Reduction
@@ -51,12 +51,12 @@ def implementation(function: Callable[..., Any], arguments: tuple[Any, ...], key
 
 
 def _returns(given: Arguments, results: Any, rank: int) -> Any:
-    """Numba's type for a call's result."""
+    """Numba's type for a call's new result."""
     if given.given("out"):
         out = given.types["out"]
         if any(array.ndim != rank for array in (out if isinstance(out, types.BaseTuple) else [out])):
             raise TypeError(f"out has the type {out}, and the result has {rank} dimensions")
-        return out
+        return types.none
     layout = result_layout(given.array("x").layout, rank)
     one = each(lambda of: types.Array(NUMBA_TYPES[of], rank, layout) if rank else NUMBA_TYPES[of], results)
     return types.Tuple(one) if isinstance(one, tuple) else one
@@ -95,10 +95,10 @@ def _reduce(given: Arguments) -> Any:
     def reduce(  # type: ignore[no-untyped-def]
         x, op, axis=None, keepdims=False, skipna=False, initial=None, transform=None, ddof=0, dtype=None, out=None
     ):
-        refused, result, outline = run((x, axis, initial, ddof, out))
+        refused, result, outline = run(borrowed((x, axis, initial, ddof, out)))
         if refused:
             raise Refusal(call, outline)
-        return result
+        return result if out is None else out
 
     return reduce
 
@@ -114,13 +114,13 @@ def _combine(given: Arguments) -> Any:
     given.function(given.empty("dst", 1), [given.empty("src", 1) if is_array else np.empty(0, str(dst.dtype))] * 2, op)
     if not is_array:
         given.number("src", 0)
-    run, call = _emitted(partial(emit_combine, op), dst), describe(given, ("dst", "src"))
+    run, call = _emitted(partial(emit_combine, op), types.none), describe(given, ("dst", "src"))
 
     def combine(dst, src, op, dtype=None):  # type: ignore[no-untyped-def]
-        refused, result, outline = run((dst, src))
+        refused, _, outline = run(borrowed((dst, src)))
         if refused:
             raise Refusal(call, outline)
-        return result
+        return dst
 
     return combine
 
@@ -142,10 +142,10 @@ def _scan(given: Arguments) -> Any:
     def scan(  # type: ignore[no-untyped-def]
         x, op, axis=None, exclusive=False, reverse=False, skipna=False, initial=None, dtype=None, out=None
     ):
-        refused, result, outline = run((x, axis, initial, out))
+        refused, result, outline = run(borrowed((x, axis, initial, out)))
         if refused:
             raise Refusal(call, outline)
-        return result
+        return result if out is None else out
 
     return scan
 
@@ -168,10 +168,10 @@ def _rolling(given: Arguments) -> Any:
     def rolling(  # type: ignore[no-untyped-def]
         x, op, window, axis=None, min_count=None, center=False, ddof=0, dtype=None, out=None
     ):
-        refused, result, outline = run((x, window, axis, min_count, center, ddof, out))
+        refused, result, outline = run(borrowed((x, window, axis, min_count, center, ddof, out)))
         if refused:
             raise Refusal(call, outline)
-        return result
+        return result if out is None else out
 
     return rolling
 

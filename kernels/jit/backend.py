@@ -227,6 +227,18 @@ def new_array(context: Any, type_: Any, size: ir.Value, shape: list[ir.Value], s
     return fields._getvalue()
 
 
-def count_reference(context: Any, type_: Any, value: ir.Value, *, gained: bool) -> None:
-    """Emit the gain or loss of a reference to the arrays in one of Numba's values."""
-    (context.nrt.incref if gained else context.nrt.decref)(unit().builder, type_, value)
+def without_owners(context: Any, builder: ir.IRBuilder, type_: Any, value: ir.Value) -> ir.Value:
+    """One of Numba's values, with each array in it turned into one whose references are not counted."""
+    if isinstance(type_, numba.types.BaseTuple):
+        items = [without_owners(context, builder, of, builder.extract_value(value, at)) for at, of in enumerate(type_)]
+        return context.make_tuple(builder, type_, items)
+    if not isinstance(type_, numba.types.Array):
+        return value
+    fields = context.make_array(type_)(context, builder, value)
+    fields.meminfo = fields.meminfo.type(None)
+    return fields._getvalue()
+
+
+def release_array(context: Any, type_: Any, array: ir.Value) -> None:
+    """Emit the loss of a reference to one of Numba's arrays."""
+    context.nrt.decref(unit().builder, type_, array)

@@ -101,14 +101,9 @@ class Site:
         array = backend.new_array(self._context, type_, (like.size * element.size).ir, shape, strides)
         return self._read(type_, array)
 
-    def retain(self, array: ArrayValue) -> ArrayValue:
-        """An argument, to be given back as the result."""
-        backend.count_reference(self._context, *array.owner, gained=True)  # type: ignore[misc]
-        return array
-
     def release(self, array: ArrayValue) -> None:
         """Drop what `new_array` gave."""
-        backend.count_reference(self._context, *array.owner, gained=False)  # type: ignore[misc]
+        backend.release_array(self._context, *array.owner)  # type: ignore[misc]
 
     def _read(self, type_: Any, value: ir.Value) -> Any:
         if isinstance(type_, types.NoneType):
@@ -126,6 +121,8 @@ class Site:
         return convert(Value(value, MASK), BOOL) if element is BOOL else Value(value, element)
 
     def _written(self, type_: Any, value: Any) -> ir.Value:
+        if value is None:
+            return self._context.get_constant_null(type_)
         if isinstance(value, tuple):
             return self._context.make_tuple(builder(), type_, list(map(self._written, type_, value)))
         if isinstance(value, ArrayValue):
@@ -149,6 +146,12 @@ def _outline_length(type_: Any) -> int:
     if isinstance(type_, types.BaseTuple):
         return sum(map(_outline_length, type_))
     return 0 if isinstance(type_, types.NoneType) else 2 * type_.ndim if isinstance(type_, types.Array) else 1
+
+
+@intrinsic
+def borrowed(_: Any, given: Any) -> Any:
+    """A tuple of a function's arguments, which its caller keeps alive. Counting references costs 12 ns an array."""
+    return given(given), lambda context, emitter, _, values: backend.without_owners(context, emitter, given, values[0])
 
 
 def emitted(emit: Callable[..., Any], returns: Any, target: Target) -> Any:

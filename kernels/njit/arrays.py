@@ -126,7 +126,7 @@ def result_layout(layout: str, rank: int) -> str:
 def produce(
     site: Site, plan: Plan, x: ArrayValue, results: Any, out: Any, fill: Callable[..., Value], *, may_fail: bool = False
 ) -> Any:
-    """The call's result: a scalar or new array for each Element of `results`, or `out`.
+    """The call's result: a scalar or new array for each Element of `results`; None if it goes into `out`.
 
     `fill(*where the results go)` gives a status, which is a refusal unless it is 0. If that can happen after some
     results are written, the call `may_fail`.
@@ -140,7 +140,7 @@ def produce(
 
     if out is not None:
         _fill_out(site, x, leaves(each(planned, results)), leaves(out), fill, may_fail)
-        return each(site.retain, out)
+        return None
     if not plan.shape:
         rooms = each(lambda element: stack(element, 1), results)
         site.refuse_if(fill(*leaves(rooms)) != 0)

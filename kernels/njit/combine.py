@@ -14,7 +14,7 @@ from kernels.vector.context import target
 from kernels.vector.flow import call
 
 
-def emit_combine(op: str, site: Site, dst: ArrayValue, src: ArrayValue | Value) -> ArrayValue:
+def emit_combine(op: str, site: Site, dst: ArrayValue, src: ArrayValue | Value) -> None:
     """The call, for a source array of the same type, or a number."""
     element = dst.start.type
     if isinstance(src, Value):
@@ -31,7 +31,6 @@ def emit_combine(op: str, site: Site, dst: ArrayValue, src: ArrayValue | Value) 
                     call(kernel, words(dst.start, src.start, dst.size, dst.size).address, 0, 0)
                 else:
                     _planned(op, site, dst, src)
-    return site.retain(dst)
 
 
 def _broadcast(src: ArrayValue, shape: list[Value]) -> ArrayValue:

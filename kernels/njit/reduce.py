@@ -4,20 +4,50 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from kernels.elements import INT64
+from kernels.elements import FLOAT64, INT64
 from kernels.jit.intrinsics import ArrayValue, Site, words
-from kernels.jit.routine import Routine
+from kernels.jit.routine import Routine, Task
 from kernels.njit import planners
 from kernels.njit.arrays import degrees_of_freedom, exactly, on_stack, produce, whole_number
 from kernels.njit.planners import ANY, SETTLE
 from kernels.njit.plans import Kernels, parcel_of, plan_for
+from kernels.operators import Reducer
 from kernels.reduce.choice import main_routine, settling_routine, traits_of, whole_routine
 from kernels.reduce.plan import ALONG, BUNDLES, LONGEST_CELL, piece_length
+from kernels.reduce.runs import row_total
 from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome
-from kernels.vector import Access, Pointer, Value, Var, constant, convert, each, leaves, loop, stack, when
+from kernels.vector import (
+    Access,
+    Pointer,
+    Value,
+    Var,
+    constant,
+    convert,
+    each,
+    either,
+    leaves,
+    loop,
+    maximum,
+    minimum,
+    stack,
+    when,
+)
 from kernels.vector.context import target
 from kernels.vector.flow import call
+
+
+def _longest_short(reducer: Reducer) -> int:
+    return 8 * reducer.lanes(mixed=True)
+
+
+def _reduce_short(task: Task, reducer: Reducer) -> None:
+    """`reduce_whole` without its outer loops. Arguments: x and room for the results. The task's number is the length."""
+    row, results = Source(Access(reducer.element)).cursor([task.pointer(reducer.element)], [0]), task.pointer()
+    length = maximum(minimum(task.index, _longest_short(reducer)), 1)  # tells the optimiser the bounds
+    finished = reducer.finish(row_total(reducer, row, length), convert(length, FLOAT64), constant(0, FLOAT64))
+    for index, result in enumerate(leaves(finished)):
+        (results + index).view(result.type).store(result)
 
 
 @dataclass(frozen=True)
@@ -73,11 +103,16 @@ class Reduction:
         reducer, size, item_bytes = self.outcome.reducer, x.size, x.start.type.size
         if self.of_nothing is None:
             site.refuse_if(size == 0)
-        code = site.addresses([parcel_of(whole_routine(reducer, target())), planners.compiled_piece_length()])
-        piece, room = Var(piece_length(0, item_bytes)), stack(INT64, 2)
-        with when(size > piece.value, likely=False):
-            piece.value = call(code[1], size, item_bytes, 1)
-        call(code[0], words(x.start, size, piece.value, room, 0).address, 0, 0)
+        routines = (Routine(_reduce_short, target(), (reducer,)), whole_routine(reducer, target()))
+        code, room = site.addresses([*map(parcel_of, routines), planners.compiled_piece_length()]), stack(INT64, 2)
+        for short in either((size > 0) & (size <= _longest_short(reducer))):
+            if short:
+                call(code[0], words(x.start, room).address, size, 0)
+                continue
+            piece = Var(piece_length(0, item_bytes))
+            with when(size > piece.value):
+                piece.value = call(code[2], size, item_bytes, 1)
+            call(code[1], words(x.start, size, piece.value, room, 0).address, 0, 0)
         places = iter(range(2))
         return each(lambda element: (room + next(places)).view(element).load(), reducer.result)
 
