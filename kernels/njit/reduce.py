@@ -42,8 +42,9 @@ def _longest_short(reducer: Reducer) -> int:
 
 
 def _reduce_short(task: Task, reducer: Reducer) -> None:
-    """`reduce_whole` without its outer loops. Arguments: x and room for the results. The task's number is the length."""
-    row, results = Source(Access(reducer.element)).cursor([task.pointer(reducer.element)], [0]), task.pointer()
+    """`reduce_whole` without its outer loops. Its three registers hold x, the length and room for the results."""
+    row = Source(Access(reducer.element)).cursor([task.remaining().view(reducer.element)], [0])
+    results = Pointer.at(task.worker, INT64)
     length = maximum(minimum(task.index, _longest_short(reducer)), 1)  # tells the optimiser the bounds
     finished = reducer.finish(row_total(reducer, row, length), convert(length, FLOAT64), constant(0, FLOAT64))
     for index, result in enumerate(leaves(finished)):
@@ -107,7 +108,7 @@ class Reduction:
         code, room = site.addresses([*map(parcel_of, routines), planners.compiled_piece_length()]), stack(INT64, 2)
         for short in either((size > 0) & (size <= _longest_short(reducer))):
             if short:
-                call(code[0], words(x.start, room).address, size, 0)
+                call(code[0], x.start.address, size, room.address)
                 continue
             piece = Var(piece_length(0, item_bytes))
             with when(size > piece.value):
