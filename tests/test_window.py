@@ -133,6 +133,14 @@ def test_thread_count_changes_nothing(window):
     assert len(set(results)) == 1
 
 
+@pytest.mark.parametrize("mode", MODES[1:])
+def test_extremes_with_every_overhang(mode):
+    for window, before, after, length in itertools.product((8, 9), range(11), (0, 4, 5), (3, 12)):
+        if before + length + after >= window:
+            for x in (np.arange(length, dtype=np.uint8), np.arange(length, 0, -1, dtype=np.uint8)):
+                check(x, "min", window, 1, (before, after), mode=mode)
+
+
 def test_global_pooling():
     x = sample(np.random.default_rng(6), (3, 5, 7, 7), np.float32, specials=0.01)
     check(x, "mean", [1, 1, 7, 7], skipna=True)

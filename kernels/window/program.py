@@ -56,6 +56,12 @@ class Sweep(NamedTuple):
         """How many cells of padding the windows reach."""
         return self.before + max(0, self.extent(self.outputs) - self.before - self.length)
 
+    def only_repeats(self, mode: str) -> bool:
+        """Whether all that `mode` pads a window with are cells that the window holds anyway."""
+        overhang = max(self.before, self.padding - self.before)
+        most = {"edge": self.window - 1, "symmetric": self.window // 2, "reflect": (self.window - 1) // 2}.get(mode, 0)
+        return overhang <= (most if self.dilation == 1 else 0)
+
     def extent(self, outputs: int) -> int:
         """The cells that this many consecutive windows stretch over."""
         return (outputs - 1) * self.stride + self.span

@@ -86,7 +86,8 @@ class _Walker:
                         size * clamp(self.row.length - first - skipped, 0, reach - skipped),
                     )
                 place.value = copy.address, reach * size
-            safe.append(_Slice(*place.value, length))
+            start, pitch = place.value
+            safe.append(_Slice(start, pitch, length))
         return safe
 
     def _load(self, slices: Sequence[_Slice], row: Value) -> Parts:
