@@ -1,5 +1,6 @@
 """`out = op(op(a, b), c) ...` element by element, over arrays of one shape in any layouts."""
 
+import functools
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -144,7 +145,7 @@ def elementwise(task: Task, op: str | UserFunction, out: Access, groups: tuple[O
     for _, (column, *offsets) in walk(table + (3 + 2 * arrays), arrays + 1, first, stop):
         operands = []
         for index, group in enumerate(groups):
-            own = addresses + sum(counts[:index], constant(0))
+            own = functools.reduce(operator.add, counts[:index], addresses)
             line = Line(Pointer.at(own[0] + offsets[index + 1], group.access.element), group.access, strides[index + 1])
             operands.append(_Lines(line, own, counts[index]) if group.several else _Lines(line))
         _apply(op, Line(start.plus_bytes(offsets[0]), out, strides[0]), operands, minimum(cut, length - column))

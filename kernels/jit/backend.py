@@ -84,7 +84,7 @@ def optimise(module: Any, architecture: str, *, unroll: bool = True) -> None:
 def _compile(module: Any, name: str) -> Library:
     library = _codegen().create_library(name)
     library.enable_object_caching()
-    library.add_llvm_module(module)
+    library._final_module.link_in(module)  # `add_llvm_module` would optimise it twice, for a fifth more time
     library.finalize()
     return library
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cache
+from functools import cache
 
 from kernels.elements import FLOAT64, INT64, Element
 from kernels.jit import backend, entry
@@ -66,7 +67,7 @@ class Routine:
     @cache  # noqa: B019 (like its code, a routine lasts as long as the process)
     def address(self) -> int:
         """Where the code is in this process."""
-        return backend.address(*self.load())
+        return _address(self)
 
     def launcher(self, work_bytes: int = 1 << 40) -> Callable[..., int]:
         """`launch(threads, first_task, stop_task, *arguments) -> status`. Nothing is checked."""
@@ -75,3 +76,8 @@ class Routine:
     def assembly(self) -> str:
         """The assembly, even for a target that this CPU cannot run."""
         return backend.assembly(self._emit, self.emitter.__name__, self.target)
+
+
+@cache
+def _address(routine: Routine) -> int:
+    return backend.address(*routine.load())
