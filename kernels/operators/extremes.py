@@ -1,12 +1,12 @@
 """Operators that select an element: by rank, or by position."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
 from kernels.elements import Element
-from kernels.operators.base import Monoid, Run, State
+from kernels.operators.base import Monoid, Reducer, Run, State
 from kernels.vector import (
     Ranking,
     Value,
@@ -15,7 +15,9 @@ from kernels.vector import (
     constant,
     each,
     is_nan,
+    convert,
     maximum,
+    minimum,
     select,
     when,
 )
@@ -72,6 +74,54 @@ class Max(Monoid):
 
     def summarise(self, run: Run, total: State | None) -> Value:
         return best_keys(run, self.ranking)[0]
+
+    @property
+    def shortcut(self) -> Reducer | None:
+        if self.element.is_float and not self.element.is_narrow and not self.ranking.is_native:
+            return _HastyExtreme(self.element, self.skip_nan, greatest=self.greatest)
+        return None
+
+
+@dataclass(frozen=True)
+class _PlainExtreme(Monoid):
+    """One float comparison for a merge. It is right unless a total is NaN, or a zero whose sign might be wrong."""
+
+    greatest: bool = field(kw_only=True)
+    idempotent: ClassVar[bool] = True
+
+    @property
+    def result(self) -> Element:
+        return self.element
+
+    def identity(self) -> Value:
+        return constant(-np.inf if self.greatest else np.inf, self.element)
+
+    def lift(self, elements: Value) -> Value:
+        return self.merge(elements, self.identity()) if self.skip_nan else elements
+
+    def merge(self, left: Value, right: Value) -> Value:
+        return (maximum if self.greatest else minimum)(left, right)  # a NaN on the right always shows
+
+    def lower(self, total: Value) -> Value:
+        return total
+
+    def doubts(self, state: Value) -> Value:
+        return -convert(~((state < 0) | (state > 0)), self.element.signed)
+
+
+@dataclass(frozen=True)
+class _HastyExtreme(Max):
+    greatest: bool = field(kw_only=True)  # type: ignore[misc]
+
+    @property
+    def running(self) -> Monoid:
+        return _PlainExtreme(self.element, self.skip_nan, greatest=self.greatest)
+
+    def to_running(self, total: Value) -> Value:
+        return self.lower(total)
+
+    def from_running(self, state: Value) -> Value:
+        return self.lift(state)
 
 
 @dataclass(frozen=True)

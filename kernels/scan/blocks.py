@@ -5,7 +5,7 @@ from typing import Any
 
 from kernels.elements import MASK
 from kernels.operators import Reducer, State
-from kernels.vector import Var, any_lane, constant, convert, each, is_nan, spread, when, width
+from kernels.vector import Value, Var, any_lane, constant, convert, each, is_nan, select, spread, when, width
 
 
 class Block:
@@ -16,6 +16,8 @@ class Block:
     """
 
     def __init__(self, reducer: Reducer, total: State, seed: State | None, lanes: int, *, cut: bool = False) -> None:
+        if seed is not None and reducer.idempotent and not cut:
+            total, seed = reducer.merge(spread(seed, width(total)), total), None
         self.running, self._reducer, self._total = reducer.running, reducer, total
         self._apart = not (cut or reducer.exact or self.running is reducer)
         start = self.running.identity() if self._apart else reducer.to_running(total)
@@ -25,12 +27,18 @@ class Block:
             base = total if seed is None else reducer.merge(spread(seed, width(total)), total)
         self.base = None if base is None else spread(reducer.to_running(base), lanes)
         doubts = self.running.doubts(self.state.value)
-        self.doubts = None if doubts is None else Var(doubts)
+        if doubts is not None and self.base is not None:
+            doubts = select(is_nan(self.base), -1, doubts)
+        self._doubts = None if doubts is None else Var(doubts)
 
     def watch(self, state: State) -> None:
         """Note whether each element's running state can be trusted."""
-        if self.doubts:
-            self.doubts.value |= self.running.doubts(state)
+        if self._doubts:
+            self._doubts.value |= self.running.doubts(state)
+
+    def is_trusted(self) -> Value:
+        """Whether nothing so far was in doubt."""
+        return ~any_lane(self._doubts.value < 0) if self._doubts else constant(1, MASK)
 
     def results(self, state: State, outputs: Any) -> Any:
         """What is stored for running states, in the types of `outputs`."""
@@ -49,10 +57,9 @@ def attempts(reducer: Reducer, total: Var[State], seed: State | None, lanes: int
     done = Var(constant(0, MASK))
     if reducer.shortcut:
         block = Block(reducer.shortcut, total.value, seed, lanes)
-        assert block.doubts and block.base is not None
-        with when(~any_lane(is_nan(block.base))):
+        with when(block.is_trusted()):
             yield block
-            with when(~any_lane(block.doubts.value < 0), likely=True):
+            with when(block.is_trusted(), likely=True):
                 total.value, done.value = block.total(), 1
     with when(~done.value):
         block = Block(reducer, total.value, seed, lanes)

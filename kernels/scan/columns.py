@@ -28,6 +28,7 @@ from kernels.vector import (
 )
 
 _BLOCK_ROWS = 8  # 4 spend more on totals; 16 take twice as long when rows are a power of two apart
+_NARROW_BLOCK_ROWS = 64  # for a pair that is less than a cache line
 _AHEAD_COLUMNS, _AHEAD_BYTES = 128, 512  # the least by which to prefetch
 _TILE_BYTES = 16 << 10  # of totals; the stack holds two such tiles
 
@@ -52,9 +53,10 @@ class _Tile:
     def __init__(self, work: Assignment, cursor: Cursor, outputs: Any, columns: Value, lanes: int) -> None:
         self._work, self._lanes, self._width = work, lanes, columns
         self.relay = Relay(work, columns, 2 * lanes, tile_capacity(work.reducer))
-        self._widest = max(output.type.size for output in leaves(outputs))
-        ahead = constant(max(_AHEAD_COLUMNS, _AHEAD_BYTES // self._widest))
-        self._blocks_ahead, self._columns_ahead = ahead // columns, ahead % columns
+        widest = max(output.type.size for output in leaves(outputs))
+        ahead = constant(max(_AHEAD_COLUMNS, _AHEAD_BYTES // widest))
+        self._blocks_ahead, self._columns_ahead = ahead // work.plan.tile, ahead % work.plan.tile
+        self._narrow = 2 * lanes * widest < CACHE_LINE
         skipped = select(work.plan.output_stride < 0, 1 - work.plan.length, 0)
         self._top = cursor.moved(work.row_strides, skipped)
         self._outputs = each(lambda output: output + skipped * work.plan.output_stride, outputs)
@@ -78,7 +80,8 @@ class _Tile:
             row.value, segment.value = stop, segment.value + 1
 
     def _stretch(self, totals: Totals, start: Value, stop: Value, *, write: bool) -> None:
-        work, lanes, height = self._work, self._lanes, _BLOCK_ROWS
+        work, lanes = self._work, self._lanes
+        height = min(_NARROW_BLOCK_ROWS, 2 * work.reducer.running.depth) if self._narrow else _BLOCK_ROWS
         for first in loop(start, stop, height):
             last = minimum(first + height, stop)
             for place in loop(0, self._width, 2 * lanes):
@@ -102,7 +105,7 @@ class _Tile:
 
     def _prefetch(self, row: Value, column: Value, *, write: bool) -> None:
         """The hardware does not follow this many short streams."""
-        if 2 * self._lanes * self._widest < CACHE_LINE:
+        if self._narrow:
             return
         (self._top + column).moved(self._work.row_strides, row).prefetch(2 * self._lanes, 0)
         for output in leaves(self._outputs) if write else ():

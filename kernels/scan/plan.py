@@ -12,7 +12,7 @@ from kernels.vector import CACHE_LINE
 from kernels.vector.memory import PREFETCH_BYTES
 
 SHORT_ROWS = -1  # as a plan's `loop`
-LONGEST_SHORT_ROW = 96
+LONGEST_SHORT_ROW = 32
 
 _TASK_BYTES = 128 << 10  # a piece is read twice, and the second time must find it in the second-level cache
 _FEWEST_PIECES = 8
@@ -52,10 +52,11 @@ def plan_scan(
     columns, slabs = others[-1][0], volume(others[:-1])
     loop, tile, lane_strides = loop_for(shape, strides[0], axis, columns, traits.column_lanes), 1, row_strides
     shares = slabs * columns  # tracks that threads can have without cutting any
+    short = min(LONGEST_SHORT_ROW, 2 * traits.column_lanes + 4)  # a longer row does better with a tail of its own
     if loop > 0:
         tile, lane_strides = _columns_in_tile(columns, length, slabs, 2 * loop, threads, traits), others[-1][3:]
         shares = slabs * max(1, columns * traits.item_bytes // _NARROWEST_SHARE_BYTES)
-    elif length <= LONGEST_SHORT_ROW and not segmented and others[-1][3:] == [length * each[axis] for each in strides]:
+    elif length <= short and not segmented and others[-1][3:] == [length * each[axis] for each in strides]:
         loop, tile = SHORT_ROWS, min(columns, max(1, _TASK_BYTES // (length * traits.item_bytes)))
 
     # Where the cuts change the results' bits, they follow from the shape alone.

@@ -10,7 +10,8 @@ MOST_LANES = 16  # with a bit for each, the heads of a vector fit in one of its 
 def scan_vector(monoid: Monoid, carry: State, states: State, heads: Value | None) -> tuple[State, State, State]:
     """Each lane's total with its element and without it, and the next carry: in all lanes, the total so far.
 
-    Bit i of `heads` says that a segment begins in lane i, where nothing from before is carried in.
+    Bit i of `heads` says that a segment begins in lane i, where nothing from before is carried in. Higher bits are
+    ignored.
     """
     lanes = width(states)
     nothing = spread(monoid.identity(), lanes)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kernels.elements import UINT64
 from kernels.jit.routine import Task
 from kernels.operators import State
 from kernels.reduce.runs import row_total
@@ -94,6 +95,7 @@ class _Row:
 
     def _steps(self, block: Block, first: Value, count: Value, flags: Pointer | None) -> None:
         lanes, running = self._lanes, block.running
+        word = mask_bits(flags.load(self._block) != 0) if flags and self._block <= UINT64.bits else None
         for at, left in vectors(count, lanes):
             here = self._cursor + (first + at)
             if left is None and lanes > 1:
@@ -101,7 +103,9 @@ class _Row:
             states = running.lift(here.load(lanes, left))
             if left is not None:
                 states = select(first_lanes(left, lanes), states, running.identity())
-            heads = None if flags is None else mask_bits((flags + at).load(lanes) != 0)
+            heads = None
+            if flags:
+                heads = mask_bits((flags + at).load(lanes) != 0) if word is None else word >> at.view(UINT64)
             totals, before, block.state.value = scan_vector(running, block.state.value, states, heads)
             block.watch(totals)
             results = block.results(before if self._work.exclusive else totals, self._outputs)
