@@ -207,7 +207,7 @@ def test_scan_of_contiguous_arrays(rng):
 
 def test_scan_in_place_from_initial():
     x = np.arange(5.0)
-    jit(lambda x: dispatch.scan(x, "sum", initial=10, out=x))(x)
+    jit(lambda x: dispatch.scan(x, np.add, initial=10, out=x))(x)
     assert x.tolist() == [10, 11, 13, 16, 20]
 
 

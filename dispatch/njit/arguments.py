@@ -8,8 +8,11 @@ import numba
 import numpy as np
 from numba import types
 
+from dispatch.operators import resolve
 from kernels.elements import Element, element_of
+from kernels.elementwise import NAMES
 from kernels.jit.intrinsics import ELEMENT_OF, NUMBA_TYPES
+from kernels.operators import OPERATORS
 
 _SUPPORTED = ", ".join(map(str, NUMBA_TYPES))
 
@@ -50,6 +53,12 @@ class Arguments:
         if not isinstance(value := self.known(name), str if isinstance(example, str) else int):
             raise TypeError(f"{name} must be a literal such as {example!r} inside @njit, not {self.types[name]}")
         return self.literals.setdefault(name, value)
+
+    def op(self) -> str:
+        """The operator's name."""
+        if isinstance(ufunc := getattr(self.types["op"], "typing_key", None), np.ufunc):
+            self.types["op"] = types.literal(resolve(ufunc, OPERATORS | dict.fromkeys(NAMES), functions=False))
+        return str(self.literal("op", "sum"))
 
     def flag(self, name: str) -> bool:
         """A literal True or False."""

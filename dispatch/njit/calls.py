@@ -70,7 +70,7 @@ def _takes_ddof(op: str) -> bool:
 
 def _reduce(given: Arguments) -> Any:
     given.forbid("transform")
-    x, op, wanted = given.array("x"), given.literal("op", "sum"), given.dtype()
+    x, op, wanted = given.array("x"), given.op(), given.dtype()
     keepdims, skipna, element = given.flag("keepdims"), given.flag("skipna"), ELEMENT_OF[x.dtype]
     rehearse = partial(given.function, op=op, skipna=skipna, dtype=given.literals.get("dtype"))
     initial, axis = given.number("initial", 0, optional=True), given.axis(1)
@@ -105,7 +105,7 @@ def _reduce(given: Arguments) -> Any:
 
 def _combine(given: Arguments) -> Any:
     given.forbid("dtype")
-    dst, op = given.array("dst"), given.literal("op", "sum")
+    dst, op = given.array("dst"), given.op()
     if isinstance(given.types["src"], types.BaseTuple | types.List | types.ListType):
         raise TypeError("src must be one array or number inside @njit; call combine once for each source")
     is_array = isinstance(given.types["src"], types.Array)
@@ -126,7 +126,7 @@ def _combine(given: Arguments) -> Any:
 
 
 def _scan(given: Arguments) -> Any:
-    x, op, wanted = given.array("x"), given.literal("op", "sum"), given.dtype()
+    x, op, wanted = given.array("x"), given.op(), given.dtype()
     exclusive, reverse, skipna = map(given.flag, ("exclusive", "reverse", "skipna"))
     initial, element = given.number("initial", 0, optional=True), ELEMENT_OF[x.dtype]
     given.function(
@@ -151,7 +151,7 @@ def _scan(given: Arguments) -> Any:
 
 
 def _rolling(given: Arguments) -> Any:
-    x, op, wanted = given.array("x"), given.literal("op", "sum"), given.dtype()
+    x, op, wanted = given.array("x"), given.op(), given.dtype()
     numbers = {
         "window": given.number("window", 1),
         "min_count": given.number("min_count", 1, optional=True),

@@ -16,7 +16,7 @@ from numba.core.environment import Environment
 
 from kernels.jit import host, store
 from kernels.jit.interrupts import uninterrupted
-from kernels.targets import Target
+from kernels.targets import GENERIC, Target
 from kernels.vector.context import Unit, emitting, unit
 
 Library = Any  # Numba's CodeLibrary
@@ -165,8 +165,9 @@ class Parcel:
     cached function and unpickles before it loads that function.
     """
 
-    def __init__(self, name: str, symbol: str, object_code: bytes) -> None:
-        self.name, self.env_name, self._contents = name, f"_ZN08NumbaEnv{name}", (name, symbol, object_code)
+    def __init__(self, name: str, target: str, symbol: str, object_code: bytes) -> None:
+        host.runnable_target(target, "the cached function's target")
+        self.name, self.env_name, self._contents = name, f"_ZN08NumbaEnv{name}", (name, target, symbol, object_code)
         # An engine of its own, as Numba's symbols are unique only within the process that compiled them.
         machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(jit=True)
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
@@ -188,16 +189,16 @@ class Parcel:
         return module.globals.get(self.name) or ir.Function(module, ir.FunctionType(ir.VoidType(), []), self.name)
 
 
-def _parcel(name: str, symbol: str, object_code: bytes) -> Parcel:
+def _parcel(name: str, target: str, symbol: str, object_code: bytes) -> Parcel:
     with compiler_lock:
         if name not in _parcels:
-            _parcels[name] = Parcel(name, symbol, object_code)
+            _parcels[name] = Parcel(name, target, symbol, object_code)
         return _parcels[name]
 
 
-def parcel_of_kernel(name: str) -> Parcel:
+def parcel_of_kernel(name: str, target: Target) -> Parcel:
     """What `load` loaded under `name`."""
-    return _parcel(name, name, _object_code[name])
+    return _parcel(name, target.name, name, _object_code[name])
 
 
 def parcel_of_function(function: Callable[..., Any], signature: Any, description: str) -> Parcel:
@@ -207,7 +208,7 @@ def parcel_of_function(function: Callable[..., Any], signature: Any, description
         compiled = numba.cfunc(signature, error_model="numpy")(function)
         stored = compiled.native_name, _object_code_in(compiled._library.serialize_using_object_code())
         store.write(name, stored)
-    return _parcel(name, *stored)
+    return _parcel(name, GENERIC.name, *stored)
 
 
 def array_fields(context: Any, type_: Any, array: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:

@@ -27,7 +27,7 @@ _HEAD = len(Head._fields)
 
 def parcel_of(routine: Routine) -> backend.Parcel:
     """A routine's code, for `Site.addresses`."""
-    return backend.parcel_of_kernel(routine.load()[1])
+    return backend.parcel_of_kernel(routine.load()[1], routine.target)
 
 
 @dataclass(frozen=True, eq=False)
