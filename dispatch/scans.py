@@ -168,7 +168,7 @@ def _plain_call(
     return call
 
 
-def _identity(given: OperatorLike, op: str | Compiled, stored: Any, exclusive: bool, skipna: bool) -> Any:
+def implied_initial(given: OperatorLike, op: str | Compiled, stored: Any, exclusive: bool, skipna: bool) -> Any:
     """What must stand in for a missing `initial`, because the kernel's own total of nothing would not do."""
     if isinstance(op, str):
         if exclusive and skipna and op in ("min", "max"):
@@ -198,7 +198,7 @@ def _scan(
     shape = arrays[0].shape
     axis = one_axis(axis, len(shape))
     check_initial(initial, op)
-    seed = _identity(given, op, stored, exclusive, skipna) if initial is None else initial
+    seed = implied_initial(given, op, stored, exclusive, skipna) if initial is None else initial
     inputs, access = arrays, None
     cuts: tuple[Any, ...] = ()
     if offsets is not None:

@@ -16,7 +16,7 @@ from numba.core.errors import TypingError
 from dispatch.njit.arguments import Arguments
 from dispatch.njit.refusals import Refusal, describe
 from dispatch.operands import checked_ddof, typed
-from dispatch.scans import _identity
+from dispatch.scans import implied_initial
 from dispatch.selection import AT_IMPORT
 from kernels.jit import store
 from kernels.jit.intrinsics import ELEMENT_OF, NUMBA_TYPES, borrowed, emitted
@@ -133,7 +133,7 @@ def _scan(given: Arguments) -> Any:
         given.empty("x"), axis=given.axis(0), initial=initial, out=given.empty("out", x.ndim), **given.literals
     )
     reducer, result, widened = typed(op, element, None, skipna, wanted)
-    implied = _identity(op, op, element.dtype, exclusive, skipna)
+    implied = implied_initial(op, op, element.dtype, exclusive, skipna)
     outcome = Outcome(reducer, result, initial is not None or implied is not None)
     form = Scan(Source(Access(element), widened=widened), outcome, exclusive)
     run = _emitted(partial(emit_scan, form, reverse, implied), _returns(given, result, x.ndim))
