@@ -14,7 +14,7 @@ from kernels.njit.plans import Kernels, parcel_of, plan_for
 from kernels.operators import Reducer
 from kernels.reduce.choice import main_routine, settling_routine, traits_of, whole_routine
 from kernels.reduce.plan import ALONG, BUNDLES, LONGEST_CELL, piece_length
-from kernels.reduce.runs import row_total
+from kernels.reduce.runs import RowRun, row_total
 from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome
 from kernels.vector import (
@@ -38,7 +38,7 @@ from kernels.vector.flow import call
 
 
 def _longest_short(reducer: Reducer) -> int:
-    return 8 * reducer.lanes(mixed=True)
+    return min(8, reducer.depth) * reducer.lanes(mixed=True)
 
 
 def _reduce_short(task: Task, reducer: Reducer) -> None:
@@ -46,7 +46,11 @@ def _reduce_short(task: Task, reducer: Reducer) -> None:
     row = Source(Access(reducer.element)).cursor([task.remaining().view(reducer.element)], [0])
     results = Pointer.at(task.worker, INT64)
     length = maximum(minimum(task.index, _longest_short(reducer)), 1)  # tells the optimiser the bounds
-    finished = reducer.finish(row_total(reducer, row, length), convert(length, FLOAT64), constant(0, FLOAT64))
+    if type(reducer).total_of is Reducer.total_of:  # which would only merge this one run with the identity
+        total = reducer.summarise(RowRun(row, length, reducer.lanes(mixed=True)), reducer.identity())
+    else:
+        total = row_total(reducer, row, length)
+    finished = reducer.finish(total, convert(length, FLOAT64), constant(0, FLOAT64))
     for index, result in enumerate(leaves(finished)):
         (results + index).view(result.type).store(result)
 
