@@ -1,6 +1,5 @@
 """Reductions, windows, scans and sorts for NumPy arrays, on the best vector code for this CPU."""
 
-
 from pathlib import Path
 
 import kernels

@@ -16,8 +16,8 @@ from dispatch.threads import job
 from kernels.elements import INT64, element_of
 from kernels.jit.functions import UserFunction
 from kernels.jit.routine import Routine
+from kernels.odometer import groups_of
 from kernels.operators import OPERATORS
-from kernels.reduce.plan import groups_of
 from kernels.segments.keys import KEYS_IN_A_TASK, WORD_BITS, list_runs, mark_runs
 from kernels.vector import Access
 

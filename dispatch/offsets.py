@@ -11,7 +11,7 @@ from dispatch.selection import Settings
 from dispatch.threads import job
 from kernels.elements import element_of
 from kernels.jit.routine import Routine
-from kernels.reduce.plan import groups_of
+from kernels.odometer import groups_of
 from kernels.segments.offsets import CHECKED_BY_A_TASK, INVALID, SOME_EMPTY, check_offsets
 from kernels.vector import Access
 

@@ -15,6 +15,7 @@ from kernels.elements import BOOL, INT16, INT32, INT64, Element, element_of
 from kernels.jit.entry import SHARE_BYTES
 from kernels.jit.functions import UserFunction
 from kernels.jit.routine import Routine
+from kernels.odometer import groups_of
 from kernels.order import chunks, counting, merging, quicksort, surveys
 from kernels.order.orderings import Comparison, Natural, Ordering
 from kernels.vector import Access
@@ -28,10 +29,6 @@ _PIECE = 1 << 14  # elements that one task of a merge writes
 _BLOCK = 8  # elements that a user's comparison sorts in registers, before the merges
 _SORT_COST, _MERGE_COST = 64, 16  # as bytes streamed in the time that one element takes
 _INDEX = np.dtype(np.int64)
-
-
-def _pieces(length: int, size: int) -> int:
-    return -(-length // size)
 
 
 class _Kernel:
@@ -69,7 +66,7 @@ class _Sorter:
     def __call__(self, x: Array, stride: int) -> Array:
         length = len(x)
         if length >= _SURVEY_FROM:
-            trend = self.trend(_pieces(length, _PIECE), x.nbytes, x, stride, length, _PIECE)
+            trend = self.trend(groups_of(length, _PIECE), x.nbytes, x, stride, length, _PIECE)
             if trend != surveys.NOT_SORTED | surveys.NOT_REVERSED:
                 step = -1 if trend & surveys.NOT_SORTED else 1
                 if self.indexed:
@@ -88,14 +85,14 @@ class _Sorter:
         self, out: Array, held: Element, run: int, merge_runs: _Kernel, write_runs: Callable[[Array, Array], object]
     ) -> None:
         """Merge the sorted runs that `write_runs(elements of the type held, indices)` writes, until one is left."""
-        length, passes = len(out), (_pieces(len(out), run) - 1).bit_length()
+        length, passes = len(out), (groups_of(len(out), run) - 1).bit_length()
         # One block, larger than `out`: glibc keeps twice its largest block, and what it gives back faults in again.
         scratch = np.empty(out.nbytes + (2 * length * held.size if self.indexed else out.nbytes // 2), np.uint8)
         spare = scratch[: out.nbytes].view(out.dtype)
         results = [spare, out] if passes % 2 else [out, spare]  # so that the last pass lands in `out`
         elements = list(scratch[out.nbytes :].reshape(2, -1)) if self.indexed else results
         write_runs(elements[0], results[0])
-        tasks, work = _pieces(length, _PIECE), length * _MERGE_COST
+        tasks, work = groups_of(length, _PIECE), length * _MERGE_COST
         for done in range(passes):
             step = -1 if done % 2 else 1
             merge_runs(tasks, work, length, run << done, _PIECE, *elements[::step], *results[::step])
@@ -111,7 +108,7 @@ class _ComparisonSorter(_Sorter):
 
     def fill(self, out: Array, x: Array, stride: int, length: int) -> None:
         def write_runs(*runs: Array) -> None:
-            self.sort_blocks(_pieces(length, _PIECE), length * _MERGE_COST, x, stride, length, _PIECE, *runs)
+            self.sort_blocks(groups_of(length, _PIECE), length * _MERGE_COST, x, stride, length, _PIECE, *runs)
 
         self.merge_into(out, self.element, _BLOCK, self.merge_runs, write_runs)
 
@@ -143,8 +140,8 @@ class _NaturalSorter(_Sorter):
         if length < _SHARE_FROM:
             return length
         sharers = min(self.settings.threads, 2 * length // _SHARE_FROM)
-        count = sharers * _pieces(length, sharers * longest)
-        return _pieces(length, count * _PIECE // 2) * _PIECE // 2
+        count = sharers * groups_of(length, sharers * longest)
+        return groups_of(length, count * _PIECE // 2) * _PIECE // 2
 
     def fill(self, out: Array, x: Array, stride: int, length: int) -> None:
         if length >= self.counts_from and self._counted(out, x, stride, length):
@@ -157,7 +154,7 @@ class _NaturalSorter(_Sorter):
 
         def write_runs(elements: Array, results: Array) -> None:
             scratch = elements if self.indexed or self.sorts_in_place else np.empty(length, self.word.dtype)
-            tasks, work = _pieces(length, chunk), length * _SORT_COST
+            tasks, work = groups_of(length, chunk), length * _SORT_COST
             self.sort_chunks(tasks, work, x, stride, length, chunk, results, scratch, self.quicksort)
 
         self.merge_into(out, self.element.signed, chunk, self.merge_runs, write_runs)
@@ -166,7 +163,7 @@ class _NaturalSorter(_Sorter):
         """How many bins the keys need, the least key, and how many low bits all keys share."""
         if self.element.bits == 8:
             return 256, -128, 0
-        spans = np.empty((_pieces(length, chunk), 3), _INDEX)
+        spans = np.empty((groups_of(length, chunk), 3), _INDEX)
         self.spans(len(spans), x.nbytes, x, stride, length, chunk, spans)
         rows = spans.tolist()
         low, high, differing = min(rows)[0], max(row[1] for row in rows), 0
@@ -181,7 +178,7 @@ class _NaturalSorter(_Sorter):
         binning = self._binning(x, stride, length, chunk)
         if binning[0] > max(256, min(counting.MOST_BINS, chunk // self.per_bin)):
             return False
-        count, work = _pieces(length, chunk), length * _MERGE_COST
+        count, work = groups_of(length, chunk), length * _MERGE_COST
         arguments = (x, stride, length, chunk, np.empty((count + 1, binning[0]), _INDEX), *binning, out)
         if work < SHARE_BYTES:  # one thread takes the steps in order
             self.counting_sort(2 * count + 1, work, *arguments, 0)
@@ -283,7 +280,7 @@ def merge(a: Any, b: Any, order: Order = "ascending") -> Array:
         return merge(a.astype(result, copy=False), b.astype(result, copy=False), order)
     out = np.empty(length, result)
     if status := kernel(
-        -(-length // _PIECE), length * _MERGE_COST, a, a_stride, b, b_stride, len(a), len(b), _PIECE, out
+        groups_of(length, _PIECE), length * _MERGE_COST, a, a_stride, b, b_stride, len(a), len(b), _PIECE, out
     ):
         name = "a" if status & merging.A_NOT_SORTED else "b"
         raise ValueError(f"{name} is not sorted by order={getattr(order, '__name__', order)!r}; sort it first")

@@ -1,4 +1,4 @@
-"""The results of a scan or of segments: dense arrays with their axes in the order of the input's memory."""
+"""A call's results: dense arrays with their axes in the order of the input's memory."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,8 +9,7 @@ import numpy as np
 from dispatch.arrays import Array
 from dispatch.operands import checked_outs
 from dispatch.results import deliver, takes_results
-from kernels.odometer import memory_order
-from kernels.segments.tracks import dense_steps
+from kernels.odometer import dense_steps, memory_order
 from kernels.vector import leaves
 
 
@@ -20,7 +19,8 @@ class Outputs:
     def __init__(self, shape: tuple[int, ...], strides: tuple[int, ...], results: Any) -> None:
         self.shape, self._order = shape, memory_order(list(strides))
         self._results, self._several = leaves(results), isinstance(results, tuple)
-        steps, in_c_order = dense_steps(list(shape), list(strides)), self._order == sorted(self._order)
+        longer = [axis for axis in self._order if shape[axis] > 1]
+        steps, in_c_order = dense_steps(list(shape), list(strides)), longer == sorted(longer)
         self.layouts = [(result.dtype, shape, tuple(step * result.size for step in steps)) for result in self._results]
         shaped: Any = np.ndarray  # given no buffer, it allocates
         self.makers: list[Callable[[], Array]] = [

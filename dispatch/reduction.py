@@ -9,10 +9,9 @@ import numpy as np
 
 from dispatch.arrays import Array, as_array, axes_of
 from dispatch.foreign import is_dask
-from dispatch.operands import arrays_of, check_initial, checked_ddof, checked_outs, scalars_of
+from dispatch.operands import arrays_of, check_initial, checked_ddof, scalars_of
 from dispatch.operators import Compiled, Operator, OperatorLike, resolve
 from dispatch.reduction_plans import prepare
-from dispatch.results import deliver
 from dispatch.selection import Settings, current, shortcuts
 from dispatch.threads import BATCH_BYTES
 from kernels import registry
@@ -116,22 +115,21 @@ def plain_call(
     axes, freedom = _checked_axes(axis, len(shape), op), checked_ddof(ddof, op)
     if op in _ENDS or not math.prod(shape) or (skipna and isinstance(op, Compiled)):
         return None
-    reduction = prepare(settings, op, stored, shape, (strides,), axes, keepdims, skipna, transform, dtype, False)
-    run, allocate = reduction.run, reduction.allocate
-    result_type, scalar = reduction.results[0].dtype, not reduction.shape
+    _, outputs, run = prepare(settings, op, stored, shape, (strides,), axes, keepdims, skipna, transform, dtype, False)
+    new, scalar = outputs.makers[0], not outputs.shape
 
     def single(x: Array) -> Any:
-        result = allocate(result_type)
+        result = new()
         if run(freedom, x, result):
             raise _only_nan(op)
         return result[()] if scalar else result
 
     def pair(x: Array) -> Any:
-        least, greatest = allocate(result_type), allocate(result_type)
+        least, greatest = new(), new()
         run(freedom, x, least, greatest)
         return (least[()], greatest[()]) if scalar else (least, greatest)
 
-    return single if len(reduction.results) == 1 else pair
+    return single if len(outputs.makers) == 1 else pair
 
 
 def _only_nan(op: object) -> ValueError:
@@ -173,32 +171,24 @@ def _reduce(
         initial = identity  # so that a result with nothing left is the identity
 
     shape, strides = arrays[0].shape, tuple([array.strides for array in arrays])
-    reduction = prepare(
+    reducer, outputs, run = prepare(
         settings, op, stored, shape, strides, axes, keepdims, skipna, transform, dtype, initial is not None
     )
-    natural, several = reduction.reducer.result, isinstance(reduction.reducer.result, tuple)
-    seeds = () if initial is None else scalars_of(initial, natural, "initial")
-    outs = checked_outs(out, reduction.shape, reduction.results, several=several)
-    filled = [
-        reduction.destination(array, result.dtype, arrays)
-        for array, result in zip(outs, reduction.results, strict=True)
-    ]
+    seeds = () if initial is None else scalars_of(initial, reducer.result, "initial")
+    filled = outputs.open(out, arrays)
+    if out is not None and reducer.positional and reducer.skip_nan:
+        filled = outputs.open(None, arrays)  # the call may yet be refused
 
     if arrays[0].size:
-        if reduction.run(ddof, *arrays, *filled, *seeds):
+        if run(ddof, *arrays, *filled, *seeds):
             raise _only_nan(name)
     elif not all(shape[axis] for axis in axes):
         nothing = _OF_NOTHING.get(op, identity) if isinstance(op, str) else identity
         if initial is None and nothing is None:
             raise ValueError(f"op={_label(name)} has no result for x of shape {shape} without initial=")
-        for array, value in zip(filled, seeds or scalars_of(nothing, natural, "identity"), strict=True):
+        for array, value in zip(filled, seeds or scalars_of(nothing, reducer.result, "identity"), strict=True):
             array[...] = value
-    if out is not None:
-        for array, given_array in zip(filled, outs, strict=True):
-            deliver(array, given_array)
-        return out
-    answers = filled if reduction.shape else [array[()] for array in filled]
-    return tuple(answers) if several else answers[0]
+    return outputs.close(filled if outputs.shape or out is not None else [array[()] for array in filled], out)
 
 
 def _from_the_front(x: Array, axes: tuple[int, ...], *, reverse: bool, skipna: bool) -> Array:

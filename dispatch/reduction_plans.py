@@ -1,61 +1,36 @@
 """A reduction of given shapes and types, prepared once so that each call only allocates and runs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatch.arrays import Array
 from dispatch.operands import typed
 from dispatch.operators import Compiled
-from dispatch.results import takes_results
+from dispatch.outputs import Outputs
 from dispatch.selection import Settings
 from dispatch.threads import job
 from kernels.elements import Element, element_of
 from kernels.jit.functions import UserFunction
 from kernels.operators import Reducer
 from kernels.reduce.choice import main_routine, settling_routine, traits_of
-from kernels.reduce.plan import kept_order, plan_reduction
+from kernels.reduce.plan import plan_reduction
 from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome
 from kernels.vector import Access, each, leaves
 
 
 class Reduction(NamedTuple):
-    """`run(ddof, *inputs, *outputs, *initial)` fills outputs laid out by `allocate`, if there are elements.
+    """`run(ddof, *inputs, *outputs, *initial)` fills arrays from `outputs`, if there are elements.
 
     It gives a true status, perhaps having written some results, if an index was wanted where there is only NaN.
     """
 
     reducer: Reducer
-    results: tuple[Element, ...]
-    shape: tuple[int, ...]
-    order: tuple[int, ...]  # of the outputs' axes in memory, which follows the input's
-    allocate: Callable[[np.dtype[Any]], Array]
+    outputs: Outputs
     run: Callable[..., int]
-
-    def destination(self, out: Array | None, dtype: np.dtype[Any], inputs: Sequence[Array]) -> Array:
-        """`out` if `run` may write straight to it, or else a new array."""
-        may_fail = self.reducer.positional and self.reducer.skip_nan
-        if out is not None and not may_fail and takes_results(out.transpose(self.order), dtype, inputs):
-            return out
-        return self.allocate(dtype)
-
-
-def _outputs(
-    shape: tuple[int, ...], strides: tuple[int, ...], reduced: list[bool], keepdims: bool
-) -> tuple[Any, Any, Any]:
-    """A `Reduction`'s shape, order and allocate."""
-    shown = [axis for axis in range(len(shape)) if keepdims or not reduced[axis]]
-    result = tuple(1 if reduced[axis] else shape[axis] for axis in shown)
-    kept = kept_order(list(strides), reduced)
-    if (longer := [axis for axis in kept if shape[axis] > 1]) == sorted(longer):
-        return result, tuple(range(len(result))), partial(np.empty, result)
-    order = tuple(shown.index(axis) for axis in (*kept, *(axis for axis in shown if reduced[axis])))
-    stored, inverse = [result[axis] for axis in order], [order.index(axis) for axis in range(len(order))]
-    return result, order, lambda dtype: np.empty(stored, dtype).transpose(inverse)
 
 
 @lru_cache(maxsize=1024)
@@ -76,9 +51,11 @@ def prepare(
     elements = each(element_of, stored)
     reducer, wanted, widened = typed(op, elements, transform, skipna, dtype)
     reduced = [axis in axes for axis in range(len(shape))]
-    described = partial(Reduction, reducer, tuple(leaves(wanted)), *_outputs(shape, strides[0], reduced, keepdims))
+    shown = [axis for axis in range(len(shape)) if keepdims or not reduced[axis]]
+    result_shape = tuple(1 if reduced[axis] else shape[axis] for axis in shown)
+    outputs = Outputs(result_shape, tuple(strides[0][axis] for axis in shown), wanted)
     if not (size := math.prod(shape)):
-        return described(lambda *arguments: 0)
+        return Reduction(reducer, outputs, lambda *arguments: 0)
 
     item_bytes = sum(element.size for element in leaves(elements))
     traits = traits_of(reducer, item_bytes, settings.target)
@@ -93,7 +70,7 @@ def prepare(
     routine = main_routine(source, outcome, plan.cell, plan.one_run, settings.target)
     main, table = job(routine, plan.tasks, work, settings.threads).run, np.array(plan.table, np.int64)
     if not plan.settling_tasks:
-        return described(partial(main, table, 0))
+        return Reduction(reducer, outputs, partial(main, table, 0))
     routine = settling_routine(source, outcome, plan.cell, settings.target)
     settle = job(routine, plan.settling_tasks, plan.partial_bytes, settings.threads).run
 
@@ -102,4 +79,4 @@ def prepare(
         main(table, partials, *arguments)
         return settle(table, partials, *arguments)
 
-    return described(run)
+    return Reduction(reducer, outputs, run)

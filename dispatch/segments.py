@@ -209,7 +209,7 @@ def _reduce_long(
         parts = [array[(slice(None),) * axis + (slice(start, start + length),)] for array in arrays]
         layout = parts[0].shape, tuple(part.strides for part in parts)
         whole = prepare(settings, op, stored, *layout, (axis,), True, skipna, None, dtype, bool(seeds))
-        answers = [whole.allocate(result.dtype) for result in whole.results]
+        answers = whole.outputs.open(None, ())
         if whole.run(ddof, *parts, *answers, *seeds):  # it gives up on a missing index, which our own kernel does not
             alone = _prepare(settings, op, stored, *layout, axis, skipna, None, False, 1, length, Access(INT64), None)
             answers = alone.outputs.open(None, ())

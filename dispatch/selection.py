@@ -2,17 +2,17 @@
 
 import operator
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numba
 
 from kernels.jit import host
-from kernels.jit.entry import with_shortcuts
+from kernels.jit.entry import Function, with_shortcuts
 from kernels.jit.pool import MOST_THREADS
 from kernels.targets import Target
 
@@ -55,7 +55,11 @@ AT_IMPORT = _settings(
 )
 _current = ContextVar("settings", default=AT_IMPORT)
 current = _current.get
-shortcuts = partial(with_shortcuts, _current)
+
+
+def shortcuts(table: str, arrays: int) -> Callable[[Function], Function]:
+    """Decorate a public call so that it first looks for a prepared one in this field of the current `Settings`."""
+    return with_shortcuts(_current, table, arrays)
 
 
 def target() -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from kernels.elements import BFLOAT16, BOOL, INT32, Element
 from kernels.jit.functions import UserFunction
 from kernels.jit.routine import Task
-from kernels.odometer import coalesced, memory_order, table_of, volume, walk
+from kernels.odometer import coalesced, groups_of, memory_order, table_of, volume, walk
 from kernels.operators.base import ACCUMULATORS
 from kernels.vector import (
     CACHE_LINE,
@@ -164,9 +164,9 @@ def plan_elementwise(
     row = axes[place]
     crossing = [index for index in range(place) if 0 < abs(axes[index][-1]) < CACHE_LINE <= abs(row[-1])]
     cut = min(row[0], 256 if crossing else cut)
-    axes[place] = [-(-row[0] // cut), cut] + [stride * cut for stride in row[2:]]
+    axes[place] = [groups_of(row[0], cut), cut] + [stride * cut for stride in row[2:]]
     if crossing:  # a transposed operand: finish with its cache lines before moving along the row
         axes.append(axes.pop(crossing[-1]))
     places, per_task = volume(axes), max(1, TASK_BYTES // (cut * item_bytes))
     table = [row[0], cut, places, per_task] + row[2:] + counts + table_of(axes, len(strides) + 1)
-    return table, -(-places // per_task), row[2:]
+    return table, groups_of(places, per_task), row[2:]

@@ -7,6 +7,11 @@ from kernels.vector import Operand, Pointer, Value, Var, loop, minimum, repeat, 
 Axis = list[int]  # its length, then what one step adds to each of the walk's counters
 
 
+def groups_of(count: int, size: int) -> int:
+    """How many groups of `size` cover `count`."""
+    return -(-count // size)
+
+
 def table_of(axes: list[Axis], counters: int) -> list[int]:
     """The table for `axes`, which are given outermost first."""
     table = [max(1, len(axes))]
@@ -48,6 +53,15 @@ def memory_order(strides: list[int]) -> list[int]:
             place -= 1
         order.insert(place, axis)
     return order
+
+
+def dense_steps(shape: list[int], strides: list[int]) -> list[int]:
+    """The strides, in elements, of a dense array that is laid out like one with these `strides`."""
+    steps, order, step = list(shape), memory_order(strides), 1
+    for place in range(len(order) - 1, -1, -1):
+        steps[order[place]] = step
+        step *= max(1, shape[order[place]])
+    return steps
 
 
 def end_of(table: Pointer, counters: int) -> Pointer:

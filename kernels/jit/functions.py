@@ -26,7 +26,9 @@ from kernels.vector.flow import call, function
 
 Types = Any  # an Element, or a tuple of them
 
-_LANE_BY_LANE = re.compile(r"\b(extractelement|[su]div|[suf]rem) |@(?!llvm\.)|@llvm\.(exp|log|pow|a?(sin|cos|tan))")
+_LANE_BY_LANE = re.compile(
+    r"\b(extractelement|[su]div|[suf]rem) |@(?!llvm\.)|@llvm\.(masked|exp|log|pow|a?(sin|cos|tan))"
+)
 _serial = itertools.count()
 _known: dict[Hashable, "UserFunction"] = {}
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cache
-from functools import cache
 
 from kernels.elements import FLOAT64, INT64, Element
 from kernels.jit import backend, entry

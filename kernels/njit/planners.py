@@ -16,13 +16,12 @@ from numba.extending import register_jitable
 from kernels.elementwise import plan_elementwise
 from kernels.jit import backend
 from kernels.jit.fingerprint import names_in
-from kernels.odometer import memory_order
+from kernels.odometer import dense_steps, memory_order
 from kernels.reduce import plan as reductions
 from kernels.reduce.plan import ALONG, piece_length, plan_reduction
 from kernels.rolling.geometry import counts_values, find_columns, make_plan
 from kernels.scan import plan as scans
 from kernels.scan.plan import plan_scan
-from kernels.segments.tracks import dense_steps
 from kernels.vector import CACHE_LINE
 
 Planner = Callable[[Any, Any, Any], bool]

@@ -6,7 +6,7 @@ arithmetic in the subset of Python that Numba compiles, because calls inside `@n
 
 from typing import Any, NamedTuple
 
-from kernels.odometer import Axis, coalesced, memory_order, table_of, volume
+from kernels.odometer import Axis, coalesced, groups_of, memory_order, table_of, volume
 
 ALONG, BUNDLES = -1, 0  # as a plan's `cell`; a positive one is a `ColumnRun`'s
 LONGEST_CELL = 8
@@ -70,11 +70,6 @@ class Plan(NamedTuple):
     table: list[int]
 
 
-def groups_of(count: int, size: int) -> int:
-    """How many groups of `size` cover `count`."""
-    return -(-count // size)
-
-
 def piece_length(length: int, item_bytes: int, results: int = 1) -> int:
     """How many of a result's `length` elements one task takes."""
     piece = max(1, _TASK_BYTES // item_bytes)
@@ -83,16 +78,11 @@ def piece_length(length: int, item_bytes: int, results: int = 1) -> int:
     return piece
 
 
-def kept_order(strides: list[int], reduced: list[bool]) -> list[int]:
-    """The kept axes in the order that the output is laid out in: that of the input's memory."""
-    return [axis for axis in memory_order(strides) if not reduced[axis]]
-
-
 def plan_reduction(shape: list[int], strides: list[list[int]], reduced: list[bool], traits: Traits) -> Plan:
     """Plan a reduction of non-empty arrays, of one `shape` and each with its `strides`, over the `reduced` axes."""
     # An axis is [length, step in the output or in position, 0, step in each input].
     axes = [[shape[axis], 0, 0] + [each[axis] for each in strides] for axis in range(len(shape))]
-    kept = [axes[axis] for axis in kept_order(strides[0], reduced)]
+    kept = [axes[axis] for axis in memory_order(strides[0]) if not reduced[axis]]
     folded = [axes[axis] for axis in range(len(shape)) if reduced[axis]]
     _number_densely(kept)
     if traits.positional:

@@ -5,9 +5,8 @@ Like a reduction's plan, this is integer arithmetic in the subset of Python that
 
 from typing import Any, NamedTuple
 
-from kernels.odometer import volume
-from kernels.reduce.plan import groups_of
-from kernels.segments.tracks import Header, dense_steps, loop_for, other_axes, table_for
+from kernels.odometer import dense_steps, groups_of, volume
+from kernels.segments.tracks import Header, loop_for, other_axes, table_for
 from kernels.vector import CACHE_LINE
 from kernels.vector.memory import PREFETCH_BYTES
 

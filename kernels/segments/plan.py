@@ -3,11 +3,10 @@
 from functools import cache
 from typing import NamedTuple
 
-from kernels.odometer import volume
+from kernels.odometer import dense_steps, groups_of, volume
 from kernels.operators import Reducer
 from kernels.reduce.drivers import lanes_across, tile_capacity
-from kernels.reduce.plan import groups_of
-from kernels.segments.tracks import Header, dense_steps, loop_for, other_axes, table_for
+from kernels.segments.tracks import Header, loop_for, other_axes, table_for
 from kernels.targets import Target
 from kernels.vector.context import planning
 

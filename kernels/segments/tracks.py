@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from kernels.jit.routine import Task
-from kernels.odometer import Axis, coalesced, memory_order, table_of, walk
-from kernels.reduce.plan import groups_of
+from kernels.odometer import Axis, coalesced, groups_of, memory_order, table_of, walk
 from kernels.reduce.source import Cursor, Source
 from kernels.vector import Value, minimum
 
@@ -28,15 +27,6 @@ class Header(NamedTuple):
     pieces: Any  # tasks that share one track
     piece_size: Any
     lookahead: Any  # bytes by which a row is prefetched
-
-
-def dense_steps(shape: list[int], strides: list[int]) -> list[int]:
-    """The strides, in elements, of a dense array that is laid out like one with these `strides`."""
-    steps, order, step = list(shape), memory_order(strides), 1
-    for place in range(len(order) - 1, -1, -1):
-        steps[order[place]] = step
-        step *= max(1, shape[order[place]])
-    return steps
 
 
 def other_axes(shape: list[int], strides: list[list[int]], steps: list[int], axis: int) -> list[Axis]:
