@@ -199,7 +199,9 @@ def test_numpys_error_model():
     assert dispatch.combine(np.ones(3, int), np.zeros(3, int), lambda a, b: a // b).tolist() == [0] * 3
 
 
-@pytest.mark.parametrize("function", [max, np.fmax, numba.njit(larger), Operator(larger)], ids=str)
+@pytest.mark.parametrize(
+    "function", [max, np.fmax, numba.njit(larger), Operator(larger)], ids=lambda f: type(f).__name__
+)
 def test_kinds_of_function(function):
     assert dispatch.reduce(np.array([3.0, 9, 4]), function) == 9
 
