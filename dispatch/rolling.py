@@ -77,7 +77,7 @@ def _plan(
     dtype: Any,
 ) -> Plan:
     element, name = element_of(x_dtype), str(resolve(op, STATISTICS, functions=False))
-    statistic, natural = statistic_for(name, element)
+    statistic, natural = statistic_for(name, element, None if dtype is None else element_of(dtype, "dtype"))
     window, axis, ddof = whole_number(window, "window", 1), one_axis(axis, len(shape)), checked_ddof(ddof, name)
     min_count = window if min_count is None else whole_number(min_count, "min_count", 1)
     if min_count > window:

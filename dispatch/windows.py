@@ -182,7 +182,8 @@ def _plan(
     filler, sweeps = scalar_of(fill, element, "fill"), _sweeps(x_shape, x_strides, mode, *sizes)
     skip_padding = not count_include_pad and mode == "constant" and any(sweep.padding for sweep in sweeps)
     volume = math.prod(sweep.window for sweep in sweeps)
-    fold = fold_for(name, element, volume, skip_nan=bool(skipna), skip_padding=skip_padding)
+    wanted = None if dtype is None else element_of(dtype, "dtype")
+    fold = fold_for(name, element, volume, wanted, skip_nan=bool(skipna), skip_padding=skip_padding)
     if fold.overlaps and not skipna and all(sweep.only_repeats(mode) for sweep in sweeps):
         mode = "constant"  # the default fill gives the same extremes, and is cheaper
     shape, order = tuple(sweep.outputs for sweep in sweeps), memory_order(x_shape, x_strides)

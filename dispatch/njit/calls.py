@@ -160,7 +160,7 @@ def _rolling(given: Arguments) -> Any:
     if not isinstance(types.unliteral(given.types["center"]), types.Boolean | types.Integer):
         raise TypeError(f"center must be True or False, not {given.types['center']}")
     given.function(given.empty("x"), axis=given.axis(0), out=given.empty("out", x.ndim), **numbers, **given.literals)
-    statistic, natural = statistic_for(op, ELEMENT_OF[x.dtype])
+    statistic, natural = statistic_for(op, ELEMENT_OF[x.dtype], wanted)
     result = wanted or natural
     run = _emitted(partial(emit_rolling_call, statistic, result, _takes_ddof(op)), _returns(given, result, x.ndim))
     call = describe(given, ("x", "window", "axis", "min_count", "center", "ddof", "out"))

@@ -193,8 +193,9 @@ STATISTICS: dict[str, type[Statistic]] = {
 }
 
 
-def statistic_for(name: str, element: Element) -> tuple[Statistic, Element]:
-    """The statistic `name` over `element`, and the type of its result."""
-    work = FLOAT32 if element.computed is FLOAT32 else FLOAT64
+def statistic_for(name: str, element: Element, wanted: Element | None) -> tuple[Statistic, Element]:
+    """The statistic `name` over `element`, precise enough for any `wanted` type, and the type of its own result."""
+    widens = wanted is FLOAT64 and not STATISTICS[name].selects
+    work = FLOAT32 if element.computed is FLOAT32 and not widens else FLOAT64
     statistic = STATISTICS[name](work)
     return statistic, element if statistic.selects and element.is_float else work

@@ -97,7 +97,7 @@ class Total(Fold):
 
     @property
     def result(self) -> Element:
-        return (mean_type if self.averaged else sum_type)(self.element)
+        return FLOAT64 if self.work is FLOAT64 else (mean_type if self.averaged else sum_type)(self.element)
 
     def lift(self, elements: Value) -> Sequence[Value]:
         terms, ones = convert(elements, self.work), constant(1, self.work, elements.lanes)
@@ -120,16 +120,19 @@ class Total(Fold):
         return total / volume if self.element.is_float else divide_whole_numbers(total, volume)
 
 
-def fold_for(name: str, element: Element, volume: int, *, skip_nan: bool, skip_padding: bool) -> Fold:
-    """The operator `name` for windows of `volume` cells. Only a mean can `skip_padding`."""
+def fold_for(
+    name: str, element: Element, volume: int, wanted: Element | None, *, skip_nan: bool, skip_padding: bool
+) -> Fold:
+    """The operator `name` for windows of `volume` cells and any `wanted` type. Only a mean can `skip_padding`."""
     reducer = reducer_for(name, element, skip_nan=skip_nan)
     if isinstance(reducer, Monoid):
         return Extreme(reducer)
     averaged = name == "mean"
     if element.is_float:
-        work = element.computed
+        work = FLOAT64 if wanted is FLOAT64 else element.computed
     elif volume << element.bits <= INT32.highest:
         work = INT32
     else:
-        work = FLOAT64 if averaged and volume << element.bits > INT64.highest else INT64
+        never_wraps = averaged or (wanted is not None and wanted.is_float)
+        work = FLOAT64 if never_wraps and volume << element.bits > INT64.highest else INT64
     return Total(element, work, averaged, reducer.skip_nan, averaged and skip_padding)
