@@ -118,7 +118,7 @@ def _polars(x: Any, argument: str) -> NDArray[Any]:
 
 
 def _pandas(x: Any, argument: str) -> NDArray[Any]:
-    values = x.values
+    values = x.values if isinstance(x.dtype, np.dtype) else x.array
     return values if type(values) is np.ndarray else reader_for(type(values))(values, argument)
 
 
@@ -127,7 +127,7 @@ def _pandas_extension(x: Any, argument: str) -> NDArray[Any]:
         return np.asarray(x.to_numpy(x.dtype.numpy_dtype, na_value=np.nan))
     if x.dtype.kind not in "fMm" and x.isna().any():
         raise _nulls_refused(argument, x.dtype)
-    return np.asarray(x)
+    return np.asarray(x.tz_convert(None) if getattr(x, "tz", None) else x)  # in UTC, as Polars and Arrow give them
 
 
 def _pandas_arrow(x: Any, argument: str) -> NDArray[Any]:

@@ -210,3 +210,12 @@ def test_the_allreduce_example(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     printed = subprocess.check_output([mpiexec, "-n", "2", sys.executable, script], env=environment, timeout=100)
     assert printed.strip() == b"[3.0, 3.0, 3.0] 300000.0"
+
+
+@pytest.mark.filterwarnings("error")
+def test_times_with_a_zone_are_keys_in_utc():
+    pd = pytest.importorskip("pandas")
+    times = pd.to_datetime(["2024-03-04T01:00+01:00"] * 2 + [None])
+    for keys in (times, pd.Series(times), times.array):
+        first, counts = dispatch.run_length(keys)
+        assert (first.astype("M8[m]").astype(str).tolist(), counts.tolist()) == (["2024-03-04T00:00", "NaT"], [2, 1])
