@@ -64,6 +64,34 @@ print(found)
     assert run(script, DISPATCH_CACHE_DIR=tmp_path) == ["True"] * 2
 
 
+FAMILIES = """
+values = np.random.default_rng(0).random(300_000, np.float32)
+offsets, keys = np.arange(0, 300_001, 100), np.arange(300_000) // 100
+def every_family():
+    return [result.tobytes() for result in (
+        dispatch.scan(values, "sum"),
+        dispatch.segment_scan(values, "sum", offsets),
+        dispatch.reduce_by_key(values, "sum", keys)[1],
+        dispatch.rolling(values, "sum", 100),
+        dispatch.reduce_window(values, "sum", 100),
+        dispatch.argsort(values),
+        dispatch.merge(dispatch.sort(values), dispatch.sort(values)),
+    )]
+"""
+
+
+@forks
+def test_every_family_under_concurrent_callers_and_after_a_fork():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+found = list(ThreadPoolExecutor(4).map(lambda _: every_family(), range(8)))
+with dispatch.use(threads=1):
+    alone = every_family()
+print(found == [alone] * 8, in_child(lambda: every_family() == alone))
+"""
+    assert run(FAMILIES + script) == ["True"] * 2
+
+
 def test_concurrent_first_calls(tmp_path):
     script = """
 from concurrent.futures import ThreadPoolExecutor
@@ -142,6 +170,35 @@ for x_, op, axis in [
 print(works())
 """
     assert run(script) == ["True"] * 11
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
+def test_ctrl_c_stops_every_family_part_way():
+    """Either the call would take minutes, or it shows how far it got in `out`."""
+    script = """
+signal.signal(signal.SIGPROF, lambda *_: signal.raise_signal(signal.SIGINT))
+def ones(length):
+    return np.broadcast_to(np.float32(1), length)
+before = every_family()
+for call, length in [
+    (lambda x, out: dispatch.scan(x, "sum", out=out), 2**28),
+    (lambda x, out: dispatch.segment_scan(x, "sum", [0, 5, len(x)], out=out), 2**28),
+    (lambda x, out: dispatch.rolling(x, "sum", 9, out=out), 2**28),
+    (lambda x, out: dispatch.reduce_window(x, "sum", 9, padding="same", out=out), 2**28),
+    (lambda x, _: dispatch.segment_reduce(x, "sum", np.linspace(0, len(x), 2**10 + 1, dtype=int)), 2**44),
+    (lambda x, _: dispatch.segment_reduce(x, "sum", np.zeros(2**20, int), np.full(2**20, len(x) >> 24)), 2**44),
+    (lambda x, _: dispatch.run_length(x, equal=lambda a, b: a % b == 0), 2**33),
+]:
+    call(ones(4096), None)
+    out, start = np.zeros(min(length, 2**28), np.float32), time.process_time()
+    signal.setitimer(signal.ITIMER_PROF, 0.02)
+    try:
+        call(ones(length), out)
+    except KeyboardInterrupt:
+        print(time.process_time() - start < 8 and not out[::4096].all(), flush=True)
+print(every_family() == before)
+"""
+    assert run(FAMILIES + script) == ["True"] * 8
 
 
 def test_ctrl_c_while_a_kernel_compiles_or_loads(tmp_path):
