@@ -174,7 +174,7 @@ print(works())
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
 def test_ctrl_c_stops_every_family_part_way():
-    """Either the call would take minutes, or it shows how far it got in `out`."""
+    """Either the call would take far longer, or it shows how far it got in `out`."""
     script = """
 signal.signal(signal.SIGPROF, lambda *_: signal.raise_signal(signal.SIGINT))
 def ones(length):
@@ -187,7 +187,7 @@ for call, length in [
     (lambda x, out: dispatch.reduce_window(x, "sum", 9, padding="same", out=out), 2**28),
     (lambda x, _: dispatch.segment_reduce(x, "sum", np.linspace(0, len(x), 2**10 + 1, dtype=int)), 2**44),
     (lambda x, _: dispatch.segment_reduce(x, "sum", np.zeros(2**20, int), np.full(2**20, len(x) >> 24)), 2**44),
-    (lambda x, _: dispatch.run_length(x, equal=lambda a, b: a % b == 0), 2**33),
+    (lambda x, _: dispatch.run_length(x), 2**35),
 ]:
     call(ones(4096), None)
     out, start = np.zeros(min(length, 2**28), np.float32), time.process_time()
@@ -195,7 +195,7 @@ for call, length in [
     try:
         call(ones(length), out)
     except KeyboardInterrupt:
-        print(time.process_time() - start < 8 and not out[::4096].all(), flush=True)
+        print(time.process_time() - start < 3 and not out[::4096].all(), flush=True)
 print(every_family() == before)
 """
     assert run(FAMILIES + script) == ["True"] * 8
