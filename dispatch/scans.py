@@ -88,6 +88,14 @@ def segment_scan(
     )
 
 
+def typed_for_scan(op: str | Compiled, elements: Any, skipna: bool, dtype: Element | None) -> Any:
+    """As `typed`."""
+    reducer, results, widened = typed(op, elements, None, skipna, dtype)
+    if op == "prod" and elements.is_float:  # float32 factors near 1 round with a bias, which a long scan would show
+        return reducer_of(op, FLOAT64, skipna=skipna), results, FLOAT64
+    return reducer, results, widened
+
+
 class _Prepared(NamedTuple):
     reducer: Reducer
     outputs: Outputs
@@ -111,9 +119,7 @@ def _prepare(
     offsets: Access | None,
 ) -> _Prepared:
     elements = each(element_of, stored)
-    reducer, results, widened = typed(op, elements, None, skipna, dtype)
-    if op == "prod" and elements.is_float:  # float32 factors near 1 round with a bias, which a long scan would show
-        reducer, widened = reducer_of(op, FLOAT64, skipna=skipna), FLOAT64
+    reducer, results, widened = typed_for_scan(op, elements, skipna, dtype)
     if exclusive and op == "last" and not elements.is_float:
         raise ValueError(f"exclusive=True needs a first result, and op='last' has none for {elements}")
     outputs = Outputs(shape, strides[0], results)

@@ -205,6 +205,10 @@ def test_scan_of_contiguous_arrays(rng):
             agree(compiled, x, rng.integers(rank))
 
 
+def test_a_long_running_product_has_the_same_bits(rng):
+    assert not agree(jit(lambda x: dispatch.scan(x, "prod", initial=0.1)), rng.normal(1, 1e-4, 10**6).astype("f4"))
+
+
 def test_scan_in_place_from_initial():
     x = np.arange(5.0)
     jit(lambda x: dispatch.scan(x, np.add, initial=10, out=x))(x)

@@ -16,7 +16,7 @@ from numba.core.errors import TypingError
 from dispatch.njit.arguments import Arguments
 from dispatch.njit.refusals import Refusal, describe
 from dispatch.operands import checked_ddof, typed
-from dispatch.scans import implied_initial
+from dispatch.scans import implied_initial, typed_for_scan
 from dispatch.selection import AT_IMPORT
 from kernels.jit import store
 from kernels.jit.intrinsics import ELEMENT_OF, NUMBA_TYPES, borrowed, emitted
@@ -132,7 +132,7 @@ def _scan(given: Arguments) -> Any:
     given.function(
         given.empty("x"), axis=given.axis(0), initial=initial, out=given.empty("out", x.ndim), **given.literals
     )
-    reducer, result, widened = typed(op, element, None, skipna, wanted)
+    reducer, result, widened = typed_for_scan(op, element, skipna, wanted)
     implied = implied_initial(op, op, element.dtype, exclusive, skipna)
     outcome = Outcome(reducer, result, initial is not None or implied is not None)
     form = Scan(Source(Access(element), widened=widened), outcome, exclusive)
