@@ -90,6 +90,13 @@ def test_small_windows_beside_guard_pages(target, op, dtype, shape, window, stri
         assert_identical(out, expected)
 
 
+@pytest.mark.parametrize("mode", MODES[1:])
+def test_small_windows_repeat_cells_beside_guard_pages(mode):
+    for side, shape in itertools.product(("start", "end"), [(2, 3, 30, 1), (3, 200, 41, 1), (1, 9, 22, 3)]):
+        x = sample(np.random.default_rng(1), shape, np.float32)
+        check(x, "sum", [2, 3, 3, 1], 1, [(1, 2), (4, 1), (23, 2), (0, 0)], held=guarded(x, side), mode=mode)
+
+
 @pytest.mark.parametrize("side", ["start", "end"])
 def test_every_short_length_beside_guard_pages(target, side):
     for length, mode in itertools.product(range(1, 140), ("constant", "wrap")):

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MOST_INTERLEAVED = 12  # with more columns than this, lanes are better spent on the columns than on stretches of them
+_MOST_PICKED = 7  # the same, where rows do not follow on from each other and so are read an element at a time
 _STRIP_BYTES = 1024  # of each row: enough for the prefetcher, while a tile's rows stay in the second-level cache
 _TILE_VECTORS = 192  # so that a tile's input and results share the first-level cache
 _SEGMENT_WINDOWS = 6  # a segment rereads one window before its start
@@ -64,12 +65,8 @@ def find_columns(shape: Sequence[int], strides: Sequence[int], axis: int) -> tup
         if columns == 1 and shape[first] > 1:
             stride = strides[first]
         columns *= shape[first]
-    return (
-        first,
-        columns,
-        stride,
-        first == axis + 1 and columns <= MOST_INTERLEAVED and strides[axis] == stride * columns,
-    )
+    most = MOST_INTERLEAVED if strides[axis] == stride * columns else _MOST_PICKED
+    return first, columns, stride, first == axis + 1 and columns <= most
 
 
 def counts_values(length: int, window: int, min_count: int) -> bool:

@@ -198,11 +198,14 @@ class _Sweep:
             leave_if(first >= self._rows)
             early = first < 0
             most = select(fits & ~early, whole_blocks, minimum(tile_rows, window - place.value))
-            rows, joined = minimum(most, self._rows - first), fits & ~early
+            rows = minimum(most, self._rows - first)
             entering = self._inputs + lag * self._width * self._tiles.lanes
-            for part in loop(select(early, 1, 0), select(joined, 1, 2)):
+            is_joined = ~is_long & (first == 0)  # the leaving rows and the entering ones are read as one
+            for part in loop(select(is_joined | ~(early | fits), 0, 1), select(is_joined, 1, 2)):
                 tile = Pointer.at(select(part == 0, self._inputs.address, entering.address), entering.type)
-                start, count = select(part == 0, (first - window, select(joined, window + rows, most)), (first, rows))
+                start, count = select(
+                    part == 0, (first - window, select(is_joined, window + rows, most)), (first, rows)
+                )
                 self._tiles.load(tile, start + geometry.ahead, count)
             for long in either(is_long):
                 if long:
@@ -212,6 +215,15 @@ class _Sweep:
             with when(~early):
                 self._tiles.store(self._results, first, rows)
             position.value = first + rows
+            with when(fits & (position.value < self._rows)):
+                self._keep_last_block(rows)
+
+    def _keep_last_block(self, rows: Value) -> None:
+        """It leaves in the next tile, and is cheaper to move than to read again."""
+        lanes = self._tiles.lanes
+        block = self._inputs + rows * self._width * lanes
+        for index in loop(0, self._geometry.window * self._width * lanes, lanes):
+            (self._inputs + index).store((block + index).load(lanes))
 
     def _columns(self, entering: Pointer, row: Value, column: Value) -> list[_Column]:
         pitch = self._width * self._tiles.lanes

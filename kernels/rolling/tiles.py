@@ -213,12 +213,30 @@ class Along(Tiles):
         with when(blank < rows):
             self._transpose_in(tile + blank * geometry.columns * lanes, first + blank, self._padded(rows - blank))
 
+    def _pick(self, lane: Value, first: Value, count: Value) -> None:
+        """Stage a lane whose rows do not follow on from each other, a column at a time."""
+        geometry, work, staged = self.geometry, self.spare.type, self.spare + lane * count
+        top, rows = self._starts[lane] // geometry.columns + first, count // geometry.columns
+        low, high = clamp(-top, 0, rows), clamp(geometry.length - top, 0, rows)
+        for index in loop(0, select((high - low) * geometry.columns < count, count, 0), self.lanes):
+            (staged + index).store(constant(np.nan, work, self.lanes))
+        for column in loop(0, geometry.columns):
+            line = self.x.plus_bytes(self._sources[lane] + top * geometry.row_stride) + column
+            for row in loop(low, high):
+                staged[row * geometry.columns + column] = convert(
+                    line.plus_bytes(row * geometry.row_stride).load(), work
+                )
+        self._places[lane] = staged.address
+
     def _transpose_in(self, tile: Pointer, first: Value, count: Value) -> None:
         geometry, lanes, work, access = self.geometry, self.lanes, self.spare.type, self.x.access
         size = geometry.length * geometry.columns
         loader = Loader(lanes, lambda elements: [convert(elements, work)], [constant(np.nan, work)])
         readable = access.element is work and access.step == 1 and not access.swapped
-        for lane in loop(0, lanes):
+        is_even = geometry.row_stride == geometry.columns * geometry.column_stride
+        for lane in loop(0, select(is_even, 0, lanes)):
+            self._pick(lane, first, count)
+        for lane in loop(0, select(is_even, lanes, 0)):
             start = self._starts[lane] + first * geometry.columns
             line = self.x.plus_bytes(self._sources[lane]) + start
             self._places[lane] = line.start.address

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from kernels.elements import Element
 from kernels.vector import CACHE_LINE
-from kernels.window.program import Sweep
+from kernels.window.program import MODES, Sweep
 
 # These bound the set of kernels. Past them, passes over a tile are as fast.
-_LONGEST_SIDE, _DEEPEST, _LONGEST_STRIDE, _WIDEST_GAP, _MOST_LOADS = 7, 3, 4, 4, 5
+_LONGEST_SIDE, _DEEPEST, _LONGEST_STRIDE, _WIDEST_GAP, _MOST_LOADS = 7, 5, 4, 4, 5
 _MOST_UNROLLED = 18  # loads in the loop, for the sake of the time to compile it
 _WIDEST_SPAN = 1024  # cells along a row, all of which are copied at the corners of x
 _LONGEST_ROW, _FEWEST_ROWS = 1 << 16, 3
@@ -32,6 +32,7 @@ class Shape(NamedTuple):
     along: int
     gap: int | None  # between a window's cells in a row; None if it is wide, and known only at run time
     parts: int  # vectors loaded from a row: consecutive ones, or with no `gap`, one for each of the window's columns
+    repeats: bool  # whether padding repeats cells of x
 
 
 class Walk(NamedTuple):
@@ -46,6 +47,9 @@ class Walk(NamedTuple):
     readable: Any  # the number of byte offsets in x from which that many cells can be read
     prefetch: Any  # bytes ahead in x
     prefetch_results: Any
+    mode: Any
+    unit: Any  # the channels of a pixel, if they have become part of the row
+    table_size: Any  # room in each of the two tables of rows' offsets, which start the scratch memory
     scratch_bytes: Any
 
 
@@ -91,13 +95,14 @@ class Bands:
         size, cells = element.size, row.extent(row.outputs)
         gap = row.dilation if row.dilation <= _WIDEST_GAP else None
         parts = -(-min(cells, row.extent(lanes)) // lanes) if gap else row.window
-        shape = Shape(depth.window, height.window, row.window, height.stride, row.stride, gap, parts)
+        repeats = mode != "constant" and any(sweep.padding for sweep in sweeps)
+        shape = Shape(depth.window, height.window, row.window, height.stride, row.stride, gap, parts, repeats)
         end = _dense_bytes(slices, size)
         if (
             outer
             or not (end and batch.is_plain and row.x_stride == size and height.dilation == 1)
             or (row.stride > 1 and row.dilation > 1)
-            or (mode != "constant" and any(sweep.padding for sweep in sweeps))
+            or (repeats and not gap)
             or max(shape.height, shape.width) > _LONGEST_SIDE
             or max(shape.down, shape.along) > _LONGEST_STRIDE
             or row.span > _WIDEST_SPAN
@@ -119,10 +124,11 @@ class Bands:
         else:  # in the next band
             ahead = max(rows, -(-8 * _PREFETCH_BYTES // (row.length * size * height.stride)))
             prefetch = ahead * height.stride * height.x_stride, ahead * row.outputs
-        scratch_bytes = -(-depth.window * height.extent(rows) * reach * size // CACHE_LINE) * CACHE_LINE
+        extent, unit = height.extent(rows), 1 if row == sweeps[-1] else sweeps[-1].length
+        scratch_bytes = -(-extent * (2 * 8 + depth.window * reach * size) // CACHE_LINE) * CACHE_LINE
         walk = Walk(
             bands, -(-_TASK_BYTES // (rows * row_bytes)), slice_bands, rows, batch.x_stride, reach,
-            end - reach * size + 1, *prefetch, scratch_bytes,
+            end - reach * size + 1, *prefetch, MODES.index(mode), unit, extent, scratch_bytes,
         )  # fmt: skip
         return Bands(shape, walk, (depth, height, row), 3 * bands * rows * row_bytes)
 

@@ -23,26 +23,9 @@ from kernels.vector import (
     when,
 )
 from kernels.window.folds import Fold
+from kernels.window.modes import PADDING, cell_offset
 from kernels.window.program import MODES, MOST_TAPS, PASS_KINDS, STORED_TAPS, Axis, Head, Pass, ResultRow, read_record
 from kernels.window.rows import ROWS_AHEAD, Loader, clamp, cover, own_scratch
-
-_PADDING = int(INT64.lowest)  # in place of an offset in x
-
-
-def _offset(position: Value, axis: Axis, mode: Value) -> Value:
-    """Where in x the cell at `position` on `axis` finds its value."""
-    length, offset = axis.length, Var(position * axis.x_stride)
-    with when((position < 0) | (position >= length)):
-        offset.value = _PADDING
-        with when(mode != MODES.index("constant")):
-            repeats_ends = convert(mode == MODES.index("symmetric"), INT64)
-            period = select((mode == MODES.index("wrap")) | (length == 1), length, 2 * (length - 1 + repeats_ends))
-            phase = position % period
-            phase += select(phase < 0, period, 0)
-            mirrored = select(phase < length, phase, period - phase - repeats_ends)
-            index = select(mode == MODES.index("edge"), clamp(position, 0, length - 1), mirrored)
-            offset.value = index * axis.x_stride
-    return offset.value
 
 
 class _Tile:
@@ -77,11 +60,11 @@ class _Tile:
                     first_cell.value = start
                     continue
                 for cell in loop(axis.extent - 1, -1, -1):  # backwards, as the list grows in place
-                    outer = _offset(start + cell, axis, head.mode)
+                    outer = cell_offset(start + cell, axis, head.mode)
                     for row in loop(0, rows.value):
                         inner = offsets[row]
-                        padded = (inner == _PADDING) | (outer == _PADDING)
-                        offsets[cell * rows.value + row] = select(padded, _PADDING, inner + outer)
+                        padded = (inner == PADDING) | (outer == PADDING)
+                        offsets[cell * rows.value + row] = select(padded, PADDING, inner + outer)
                 rows.value *= axis.extent
         return rows.value, first_cell.value, first_result.value
 
@@ -94,12 +77,12 @@ class _Tile:
         margins = select(repeated, low + axis.extent - high, 0)
         for margin in loop(0, margins):
             cell = margin + select(margin < low, 0, high - low)
-            self._cell_offsets[margin] = _offset(first_cell + cell, axis, head.mode)
+            self._cell_offsets[margin] = cell_offset(first_cell + cell, axis, head.mode)
         for row in loop(0, rows):
             offset, planes = self._row_offsets[row], [plane + row * head.pitch for plane in self._planes]
-            start, stop = select(offset == _PADDING, (0, 0), (low * head.unit, high * head.unit))
+            start, stop = select(offset == PADDING, (0, 0), (low * head.unit, high * head.unit))
             line, later = x.plus_bytes(offset), self._row_offsets[minimum(row + ROWS_AHEAD, rows - 1)]
-            ahead = select(later == _PADDING, 0, later - offset)
+            ahead = select(later == PADDING, 0, later - offset)
             loader.padded_copy(planes, line + first_cell * head.unit, start, stop, axis.extent * head.unit, ahead)
         with when(repeated):
             self._repeat_cells(x, rows, low, high - low, margins)

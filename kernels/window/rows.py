@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from kernels.elements import UINT8
-from kernels.vector import CACHE_LINE, Line, Operand, Pointer, Value, either, loop, maximum, minimum, when
+from kernels.vector import CACHE_LINE, Line, Operand, Pointer, Value, either, loop, maximum, minimum, select, when
 
 ROWS_AHEAD = 4  # hardware does not see the jump from one row to the next coming, so kernels prefetch
 
@@ -21,10 +21,11 @@ def clamp(value: Value, low: Operand, high: Operand) -> Value:
 
 def copy_bytes(destination: Pointer, source: Pointer, count: Value) -> None:
     """Copy exactly `count` bytes, in little code."""
-    destination, source, whole = destination.view(UINT8), source.view(UINT8), count & -16
-    for index in loop(0, whole, 16):
+    destination, source, is_short = destination.view(UINT8), source.view(UINT8), count < 16
+    for start in loop(0, select(is_short, 0, count), 16):
+        index = minimum(start, count - 16)
         (destination + index).store((source + index).load(16))
-    for index in loop(whole, count):
+    for index in loop(0, select(is_short, count, 0)):
         destination[index] = source[index]
 
 

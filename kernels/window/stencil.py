@@ -5,10 +5,11 @@ long as the windows cover it. The window's shape is compiled in, which is why on
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
-from kernels.elements import FLOAT64, UINT32, UINT64, Element
+from kernels.elements import FLOAT64, INT64, UINT32, UINT64, Element
 from kernels.jit.routine import Task
 from kernels.vector import (
     CACHE_LINE,
@@ -36,6 +37,7 @@ from kernels.vector import (
 from kernels.vector.values import Tree
 from kernels.window.bands import Shape, Walk
 from kernels.window.folds import Fold
+from kernels.window.modes import cell_offset
 from kernels.window.program import Sweep, read_record
 from kernels.window.rows import clamp, copy_bytes, own_scratch
 
@@ -47,7 +49,7 @@ class _Slice(NamedTuple):
     """The rows under one layer of the window, from the first cell that is loaded."""
 
     start: Value  # the address in row 0
-    pitch: Value
+    pitch: Value  # or, if padding repeats cells, the address of a table of each row's offset
     length: Value  # how many rows there are: none, in padding
 
 
@@ -60,7 +62,8 @@ class _Walker:
         self._fold, self._access, self._shape = fold, access, shape
         self.walk = read_record(Walk, program)
         self.depth, self.height, self.row = (read_record(Sweep, program + len(Walk._fields), axis) for axis in range(3))
-        self._scratch = own_scratch(shared, task.worker, self.walk.scratch_bytes).view(access.element)
+        self._tables = own_scratch(shared, task.worker, self.walk.scratch_bytes).view(INT64)
+        self._scratch = (self._tables + 2 * self.walk.table_size).view(access.element)
         padding = tuple(fold.padding(task.pointer(access.element).load()))
         self.lanes = lanes_of(padding[0].type)
         self._padding = spread(padding, self.lanes)
@@ -68,6 +71,40 @@ class _Walker:
 
     def _merged(self, items: Sequence[Tree]) -> Tree:
         return merge_all(items, lambda left, right: each(self._fold.merge, left, right))
+
+    def list_rows(self, top: Value, rows: Value) -> None:
+        """Fill the tables for a band of results: where its rows are in x, and where in a copy."""
+        for row in loop(0, (rows - 1) * self._shape.down + self._shape.height):
+            position = top * self._shape.down - self.height.before + row
+            self._tables[row] = cell_offset(position, self.height, self.walk.mode)
+            self._tables[self.walk.table_size + row] = row * self.walk.reach * self._x.type.size
+
+    def _copy_row(self, copy: Pointer, source: Value, first: Value) -> None:
+        """Of the cells that are loaded from the address `source`, copy those that lie in the row."""
+        skipped = clamp(-first, 0, self.walk.reach)
+        count = clamp(self.row.length - first - skipped, 0, self.walk.reach - skipped)
+        copy_bytes(copy + skipped, Pointer.at(source, self._x.type) + skipped, count * self._x.type.size)
+
+    def _repeated(self, slices: list[_Slice], first: Value, rows: Value) -> list[_Slice]:
+        """Copy the rows at an edge, with the cells that the mode names as their padding."""
+        reach, unit, size, copies = self.walk.reach, self.walk.unit, self._x.type.size, []
+        pixels = self.row._replace(length=self.row.length // unit, x_stride=unit * size)
+        used = minimum(reach, self.row.extent(self.row.outputs) - self.row.before - first)
+        low = clamp(-first, 0, used)
+        inside = clamp(self.row.length - first, low, used) - low
+        for number, (start, _, length) in enumerate(slices):
+            copy = self._scratch + number * rows * reach
+            for row in loop(0, rows):
+                self._copy_row(copy + row * reach, start + self._tables[row], first)
+            for margin in loop(0, used - inside):
+                cell = margin + select(margin < low, 0, inside)
+                padded = first + cell + self.row.before
+                offset = cell_offset(padded // unit - self.row.before // unit, pixels, self.walk.mode)
+                column = Pointer.at(start + offset, self._x.type) + (padded % unit - first)
+                for row in loop(0, rows):
+                    copy[row * reach + cell] = column.plus_bytes(self._tables[row]).load()
+            copies.append(_Slice(copy.address, (self._tables + self.walk.table_size).address, length))
+        return copies
 
     def _readable(self, slices: list[_Slice], first: Value, top: Value, bottom: Value) -> list[_Slice]:
         """At an edge, loads take in arbitrary cells past the rows' ends. If those lie outside x, copy the rows."""
@@ -77,14 +114,9 @@ class _Walker:
             place, offset = Var((start, pitch)), start - self._x.address
             outside = (offset + low * pitch < 0) | (offset + (high - 1) * pitch >= self.walk.readable)
             with when(outside & (length > 0), likely=False):
-                copy, skipped = self._scratch + (number * (bottom - top) - top) * reach, clamp(-first, 0, reach)
+                copy = self._scratch + (number * (bottom - top) - top) * reach
                 for row in loop(low, high):
-                    source = Pointer.at(start + row * pitch, self._x.type) + skipped
-                    copy_bytes(
-                        copy + (row * reach + skipped),
-                        source,
-                        size * clamp(self.row.length - first - skipped, 0, reach - skipped),
-                    )
+                    self._copy_row(copy + row * reach, start + row * pitch, first)
                 place.value = copy.address, reach * size
             start, pitch = place.value
             safe.append(_Slice(start, pitch, length))
@@ -95,8 +127,9 @@ class _Walker:
         shape, merged = self._shape, []
         for start, pitch, length in slices:
             parts = Var((self._padding,) * shape.parts)
-            with when(row.view(UINT64) < length.view(UINT64), likely=True):
-                line = Line(Pointer.at(start + row * pitch, self._x.type), self._access)
+            with nullcontext() if shape.repeats else when(row.view(UINT64) < length.view(UINT64), likely=True):
+                offset = Pointer.at(pitch, INT64)[row] if shape.repeats else row * pitch
+                line = Line(Pointer.at(start + offset, self._x.type), self._access)
                 for distance in range(0, self.lanes * min(shape.along, shape.parts) * self._x.type.size, CACHE_LINE):
                     line.start.plus_bytes(self.walk.prefetch + distance).prefetch()
                 parts.value = tuple(tuple(self._fold.lift((line + cell).load(self.lanes))) for cell in self._starts)
@@ -135,11 +168,13 @@ class _Walker:
         for tap in range(shape.depth):
             index = layer * depth.stride - depth.before + tap * depth.dilation
             length = select((index >= 0) & (index < depth.length), height.length, 0)
-            start = (self._x + first).plus_bytes(origin + index * depth.x_stride)
-            slices.append(_Slice(start.address, height.x_stride, length))
+            offset = cell_offset(index, depth, self.walk.mode) if shape.repeats else index * depth.x_stride
+            start = (self._x + first).plus_bytes(origin + offset)
+            slices.append(_Slice(start.address, self._tables.address if shape.repeats else height.x_stride, length))
+        top = constant(0) if shape.repeats else top * shape.down - height.before
         inside = (first >= 0) & (first + self.walk.reach <= self.row.length) & (self.row.outputs >= self.lanes)
         for at_edge in either(~inside):
-            self._walk(slices, first, top * shape.down - height.before, rows, out, stop if at_edge else None)
+            self._walk(slices, first, top, rows, out, stop if at_edge else None)
 
     def _walk(
         self,
@@ -151,9 +186,12 @@ class _Walker:
         stop: Value | None,
     ) -> None:
         shape, at_edge = self._shape, stop is not None
-        own_bits, shared = self._own_bits(first) if at_edge else [], max(0, shape.height - shape.down)
-        if at_edge:
-            slices = self._readable(slices, first, top, top + (rows - 1) * shape.down + shape.height)
+        own_bits, shared = [], max(0, shape.height - shape.down)
+        bottom = top + (rows - 1) * shape.down + shape.height
+        if at_edge and shape.repeats:
+            slices = self._repeated(slices, first, bottom)
+        elif at_edge:
+            own_bits, slices = self._own_bits(first), self._readable(slices, first, top, bottom)
         sideways_first = shape.down == 1 and shape.parts > 1  # whichever order leaves less for the second fold
 
         def take(row: Value) -> Parts:
@@ -189,6 +227,8 @@ def emit_stencil(task: Task, fold: Fold, access: Access, result: Element, shape:
     for _ in loop(first, last):
         batch, layer, top = place.value
         rows, out = minimum(walk.band_rows, height - top), ((batch * layers + layer) * height + top) * width
+        if shape.repeats:
+            walker.list_rows(top, rows)
         for start in loop(0, width, walker.lanes):
             column = clamp(width - walker.lanes, 0, start)  # the last vector is drawn back to end with the row
             walker.descend(batch * walk.batch_stride, layer, top, rows, column, out + column, stop)
