@@ -3,6 +3,7 @@
 import itertools
 
 import ml_dtypes
+import numba
 import numpy as np
 import pytest
 
@@ -85,6 +86,20 @@ def test_hard_values(name):
                     assert_identical(last, last.dtype.type(right))
                 else:
                     assert last == right, (x, op)
+
+
+def test_hard_sums_inside_njit():
+    @numba.njit("(float32[::1],)")
+    def sums(x):
+        return dispatch.reduce(x, "sum"), dispatch.scan(x, "sum")[-1], dispatch.rolling(x, "sum", len(x))[-1]
+
+    assert sums(np.full(100_000, 0.1, f4)) == pytest.approx((10_000,) * 3, rel=2**-19)
+    assert sums(f4([inf, 1, 2])) == (inf,) * 3
+
+
+@pytest.mark.parametrize("form", [np.asarray, _lazy])
+def test_a_spread_forgets_a_huge_value(form):
+    assert np.asarray(rolling(form(np.array([1e9, 1, 2, 3])), "std", 2, ddof=1))[-1] == pytest.approx(0.5**0.5)
 
 
 @pytest.mark.parametrize(
