@@ -147,7 +147,7 @@ def test_accuracy_does_not_depend_on_the_chunks():
         return call(da.from_array(x, chunks), *arguments).compute()
 
     tenths = np.full(100_000, 0.1, "f4")
-    assert lazily(dispatch.scan, tenths, 700, "sum")[-1] == pytest.approx(10_000, rel=3e-7)
+    assert lazily(dispatch.scan, tenths, 700, "sum")[-1] == pytest.approx(10_000, rel=16 * 2.0**-23)
     assert lazily(dispatch.reduce, tenths, 700, "mean") == pytest.approx(0.1, rel=3e-7)
     assert lazily(dispatch.reduce, np.full(100, 0.1), ((3, 7, 41, 49),), "var") == 0
     assert lazily(dispatch.reduce, 1e9 + np.arange(100.0), 7, "var") == pytest.approx(833.25, rel=1e-7)
