@@ -34,7 +34,7 @@ def geometries(draw):
         if axis < rank - 1 and draw(st.booleans()):
             axes.append((length, 1, 1, (0, 0), 1))
             continue
-        window = draw(st.integers(8, max(8, widest)) if axis == rank - 1 else st.integers(1, widest))
+        window = draw(st.integers(12, max(12, widest)) if axis == rank - 1 else st.integers(1, widest))
         stride, dilation = draw(st.sampled_from((1, 1, 2, 3, 4, 7, window))), draw(st.sampled_from((1, 1, 2, 3)))
         before, after = draw(st.sampled_from((0, 0, 1, 5))), draw(st.sampled_from((0, 0, 2, 20)))
         after = max(after, dilation * (window - 1) + 1 - length - before)
@@ -130,7 +130,7 @@ def test_one_call_of_each_kernel(target, op, window):
     check(sample(np.random.default_rng(4), (12, 45), np.float32, specials=0.01), op, window, 2, (1, 1))
 
 
-@pytest.mark.parametrize("window", [3, 11])
+@pytest.mark.parametrize("window", [3, 11, 13])
 def test_thread_count_changes_nothing(window):
     x = sample(np.random.default_rng(5), (700, 900), np.float32)
     results = []

@@ -120,11 +120,10 @@ class _Chunks:
     def _add(self, state: State, held: Value, share: Value, earlier: Value | None = None) -> State:
         if not self.counted:
             return (self.statistic.add(state[0], held, share),)
-        count = state[1] + 1
-        added = self.statistic.add(
-            state[0], self.statistic.lift(held), 1 / (count if earlier is None else count + earlier)
-        )
-        return select(is_nan(held), state, (added, count))
+        missing, count = is_nan(held), state[1] + 1
+        share = 1 / (count if earlier is None else count + earlier)
+        added = self.statistic.add_unless(missing, state[0], self.statistic.lift(held), share)
+        return added, state[1] + select(missing, constant(0, self._work), 1)
 
     def total(self, state: State, length: Value) -> State:
         """The state of a whole chunk as a total."""

@@ -10,7 +10,7 @@ from kernels.operators.extremes import Max, Min
 from kernels.operators.spreads import Variance
 from kernels.operators.sums import Sum
 from kernels.operators.wide import wide_value, widened
-from kernels.vector import Value, constant, convert, intrinsic, multiply_add
+from kernels.vector import Value, constant, convert, intrinsic, multiply_add, select
 
 
 class Counts(NamedTuple):
@@ -48,6 +48,10 @@ class Statistic(ABC):
     @abstractmethod
     def add(self, state: State, lifted: Value, share: Value) -> State:
         """`state` with one more value, whose `share` is 1 over the new count."""
+
+    def add_unless(self, missing: Value, state: State, lifted: Value, share: Value) -> State:
+        """`add`, but for the `missing` lanes. Choosing the value, not the state, keeps each step short."""
+        return self.add(state, select(missing, self.empty(), lifted), share)
 
     @abstractmethod
     def total(self, state: State, count: Value) -> State:
@@ -163,6 +167,9 @@ class MovingVariance(Statistic):
         mean, squares = state
         gap = lifted - mean
         return multiply_add(gap, share, mean), multiply_add(gap, multiply_add(-gap, share, gap), squares)
+
+    def add_unless(self, missing: Value, state: State, lifted: Value, share: Value) -> State:
+        return select(missing, state, self.add(state, lifted, share))
 
     def total(self, state: State, count: Value) -> State:
         return count, *(widened(term, compensated=self.work is FLOAT64) for term in state)

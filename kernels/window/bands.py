@@ -13,6 +13,7 @@ from kernels.window.program import MODES, Sweep
 
 # These bound the set of kernels. Past them, passes over a tile are as fast.
 _LONGEST_SIDE, _DEEPEST, _LONGEST_STRIDE, _WIDEST_GAP, _MOST_LOADS = 7, 5, 4, 4, 5
+_LONGEST_IN_TWO_LOADS, _MANY_ROWS = 11, 32  # the longest side on a long walk that needs only two vectors of each row
 _MOST_UNROLLED = 18  # loads in the loop, for the sake of the time to compile it
 _WIDEST_SPAN = 1024  # cells along a row, all of which are copied at the corners of x
 _LONGEST_ROW, _FEWEST_ROWS = 1 << 16, 3
@@ -98,12 +99,13 @@ class Bands:
         repeats = mode != "constant" and any(sweep.padding for sweep in sweeps)
         shape = Shape(depth.window, height.window, row.window, height.stride, row.stride, gap, parts, repeats)
         end = _dense_bytes(slices, size)
+        longest = _LONGEST_IN_TWO_LOADS if parts <= 2 and height.outputs >= _MANY_ROWS else _LONGEST_SIDE
         if (
             outer
             or not (end and batch.is_plain and row.x_stride == size and height.dilation == 1)
             or (row.stride > 1 and row.dilation > 1)
             or (repeats and not gap)
-            or max(shape.height, shape.width) > _LONGEST_SIDE
+            or max(shape.height, shape.width) > longest
             or max(shape.down, shape.along) > _LONGEST_STRIDE
             or row.span > _WIDEST_SPAN
             or shape.depth > _DEEPEST
