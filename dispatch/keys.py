@@ -9,15 +9,16 @@ import numpy as np
 from dispatch.arrays import Array, as_array, one_axis
 from dispatch.operands import arrays_of
 from dispatch.operators import OperatorLike, resolve
-from dispatch.scans import segment_scan
-from dispatch.segments import segment_reduce
+from dispatch.scans import plain_scan, scan_in_full
+from dispatch.segments import plain_reduce, segment_reduce
 from dispatch.selection import Settings, current
 from dispatch.threads import job
-from kernels.elements import INT64, element_of
+from kernels.elements import INT64, Element, element_of
 from kernels.jit.functions import UserFunction
 from kernels.jit.routine import Routine
 from kernels.odometer import groups_of
 from kernels.operators import OPERATORS
+from kernels.scan.cuts import KEYED
 from kernels.segments.keys import KEYS_IN_A_TASK, WORD_BITS, list_runs, mark_runs
 from kernels.vector import Access
 
@@ -35,7 +36,10 @@ def run_length(keys: Any, *, equal: Equality | None = None) -> tuple[Array, Arra
     >>> dispatch.run_length([7, 7, 2, 7])
     (array([7, 2, 7]), array([2, 1, 1]))
     """
-    return _runs(_checked_keys(keys), equal, as_counts=True)
+    if type(keys) is np.ndarray and equal is None and keys.ndim == 1:
+        return _finder(current(), keys.dtype, keys.strides[0], len(keys), None, True)(keys)
+    keys = _checked_keys(keys)
+    return _finder(*_request(keys, equal), True)(keys)
 
 
 def reduce_by_key(
@@ -57,7 +61,14 @@ def reduce_by_key(
     >>> dispatch.reduce_by_key([1, 2, 3, 4], "sum", [7, 7, 2, 7])
     (array([7, 2, 7]), array([3, 3, 4]))
     """
-    x, first_keys, offsets = _segments_of(x, op, keys, axis, equal)
+    x, keys = _checked(x, op, keys, axis)
+    request = _request(keys, equal)
+    first_keys, offsets = _finder(*request, False)(keys)
+    plain = type(x) is np.ndarray and type(op) is str and dtype is None
+    if plain and type(axis) is type(ddof) is int and not ddof and type(skipna) is bool:
+        layouts = x.dtype, x.shape, x.strides, _INT64, offsets.shape, offsets.strides
+        if call := plain_reduce(request[0], op, axis, skipna, *layouts, True):
+            return first_keys, call(x, offsets)
     return first_keys, segment_reduce(x, op, offsets, axis=axis, skipna=skipna, ddof=ddof, dtype=dtype)
 
 
@@ -81,12 +92,23 @@ def scan_by_key(
     >>> dispatch.scan_by_key([1, 2, 3, 4], "sum", [7, 7, 2, 7])
     array([1, 3, 3, 4])
     """
-    x, _, offsets = _segments_of(x, op, keys, axis, equal)
-    return segment_scan(x, op, offsets, axis=axis, exclusive=exclusive, skipna=skipna, initial=initial, dtype=dtype)
+    x, keys = _checked(x, op, keys, axis)
+    request = _request(keys, equal)
+    ends = _marker(*request)(keys)
+    plain = type(x) is np.ndarray and type(op) is str and initial is None and dtype is None
+    if plain and type(axis) is int and type(exclusive) is type(skipna) is bool:
+        call = plain_scan(request[0], op, x.dtype, x.shape, x.strides, axis, exclusive, False, skipna, None, KEYED)
+        if call:
+            return call(x, None, ends)
+    return scan_in_full(
+        x, op, axis, lambda _: (KEYED, (ends,)), bool(exclusive), False, bool(skipna), initial, dtype, None
+    )
 
 
-def _segments_of(x: Any, op: OperatorLike, keys: Any, axis: Any, equal: Equality | None) -> tuple[Any, Array, Array]:
-    """`x` as an array or a tuple of them, each run's first key, and the runs' offsets."""
+def _checked(x: Any, op: OperatorLike, keys: Any, axis: Any) -> tuple[Any, Array]:
+    """`x` as an array or a tuple of them, and `keys` as an array that fits its axis."""
+    if type(x) is type(keys) is np.ndarray and type(axis) is int and not axis and keys.shape == x.shape[:1] != ():
+        return x, keys
     keys, shape = _checked_keys(keys), x.shape if type(x) is np.ndarray else None
     if shape is None:
         arrays, stored = arrays_of(x, resolve(op, OPERATORS))
@@ -94,7 +116,7 @@ def _segments_of(x: Any, op: OperatorLike, keys: Any, axis: Any, equal: Equality
     length = shape[0 if type(axis) is int and not axis and shape else one_axis(axis, len(shape))]
     if len(keys) != length:
         raise ValueError(f"keys has {len(keys)} elements, and the axis of x has {length}")
-    return x, *_runs(keys, equal, as_counts=False)
+    return x, keys
 
 
 def _checked_keys(keys: Any) -> Array:
@@ -104,36 +126,62 @@ def _checked_keys(keys: Any) -> Array:
     return array
 
 
+def _request(keys: Array, equal: Equality | None) -> tuple[Settings, np.dtype[Any], int, int, UserFunction | None]:
+    """The arguments of `_marker`."""
+    if equal is not None and not callable(equal):
+        raise TypeError(f"equal={equal!r} is not a function")
+    return current(), keys.dtype, keys.strides[0], len(keys), None if equal is None else UserFunction.of(equal)
+
+
+def _pass(emitter: Any, settings: Settings, dtype: np.dtype[Any], stride: int, length: int, *options: Any) -> Any:
+    """One of the two passes over the keys, ready to run."""
+    access = Access.of(_element(dtype), stride, swapped=not dtype.isnative)
+    routine, tasks = Routine(emitter, settings.target, (access, *options)), groups_of(length, KEYS_IN_A_TASK)
+    return job(routine, tasks, length * max(4, dtype.itemsize), settings.threads).run
+
+
+def _element(dtype: np.dtype[Any]) -> Element:
+    return INT64 if dtype.kind in "mM" else element_of(dtype, "keys")
+
+
+@lru_cache(maxsize=1024)
+def _marker(
+    settings: Settings, dtype: np.dtype[Any], stride: int, length: int, equal: UserFunction | None
+) -> Callable[[Array], Array]:
+    """From keys to the scratch that `mark_runs` fills."""
+    element = _element(dtype)
+    if equal and isinstance(returned := equal.returns(element, element), tuple):
+        raise TypeError(f"equal={equal.name} must return a truth value, not {returned}")
+    run = _pass(mark_runs, settings, dtype, stride, length, equal, dtype.kind in "mM")
+    words = groups_of(length, KEYS_IN_A_TASK) + 1 + length // WORD_BITS
+
+    def mark(keys: Array) -> Array:
+        scratch = np.zeros(words, _INT64)
+        run(keys, stride, length, scratch)
+        return scratch
+
+    return mark
+
+
 @lru_cache(maxsize=1024)
 def _finder(
     settings: Settings, dtype: np.dtype[Any], stride: int, length: int, equal: UserFunction | None, as_counts: bool
 ) -> Callable[[Array], tuple[Array, Array]]:
-    times = dtype.kind in "mM"
-    element = INT64 if times else element_of(dtype, "keys")
-    if equal and isinstance(returned := equal.returns(element, element), tuple):
-        raise TypeError(f"equal={equal.name} must return a truth value, not {returned}")
-    access, tasks = Access.of(element, stride, swapped=not dtype.isnative), groups_of(length, KEYS_IN_A_TASK)
-    target, work = settings.target, length * max(4, element.size)
-    mark = job(Routine(mark_runs, target, (access, equal, times)), tasks, work, settings.threads).run
-    gather = job(Routine(list_runs, target, (access, as_counts)), tasks, work, settings.threads).run
-    native, words, extra = dtype.newbyteorder("="), tasks + 1 + length // WORD_BITS, 0 if as_counts else 1
+    """From keys to each run's first key, and the runs' lengths or else their offsets."""
+    mark, gather = (
+        _marker(settings, dtype, stride, length, equal),
+        _pass(list_runs, settings, dtype, stride, length, as_counts),
+    )
+    native, tasks, extra = dtype.newbyteorder("="), groups_of(length, KEYS_IN_A_TASK), 0 if as_counts else 1
 
     def find(keys: Array) -> tuple[Array, Array]:
-        scratch = np.zeros(words, _INT64)
-        mark(keys, stride, length, scratch)
+        scratch = mark(keys)
         if tasks > 1:
-            np.add.accumulate(scratch[:tasks], out=scratch[:tasks])
+            counts = scratch[:tasks]
+            np.add.accumulate(counts, out=counts)
         runs = scratch.item(tasks - 1)
         first_keys, sizes = np.empty(runs, native), (np.empty if runs else np.zeros)(runs + extra, _INT64)
         gather(keys, stride, length, scratch, first_keys, sizes)
         return first_keys, sizes
 
     return find
-
-
-def _runs(keys: Array, equal: Equality | None, *, as_counts: bool) -> tuple[Array, Array]:
-    """Each run's first key, and the runs' lengths or else their offsets."""
-    if equal is not None and not callable(equal):
-        raise TypeError(f"equal={equal!r} is not a function")
-    function = None if equal is None else UserFunction.of(equal)
-    return _finder(current(), keys.dtype, keys.strides[0], len(keys), function, as_counts)(keys)

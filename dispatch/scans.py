@@ -9,7 +9,7 @@ import numpy as np
 
 from dispatch.arrays import Array, one_axis
 from dispatch.foreign import is_dask
-from dispatch.offsets import access_of, as_positions, checked_segments
+from dispatch.offsets import access_of, as_positions, checked_segments, checker
 from dispatch.operands import arrays_of, check_initial, scalars_of, typed
 from dispatch.operators import Compiled, Operator, OperatorLike, reducer_of, resolve
 from dispatch.outputs import Outputs
@@ -22,9 +22,11 @@ from kernels.reduce.totals import Outcome
 from kernels.scan.assignment import Scan
 from kernels.scan.choice import scan_routine, traits_of
 from kernels.scan.plan import plan_scan
+from kernels.segments.offsets import INVALID
 from kernels.vector import Access, each, leaves
 
 SCANS = ("sum", "prod", "min", "max", "last")
+Cutting = tuple[Access | str, tuple[Any, ...]]  # the form that `read_cuts` is given, and the arguments that it takes
 _NAMES, _TYPES = (str, np.ufunc), (type(None), str, type, np.dtype)
 
 
@@ -55,14 +57,14 @@ def scan(
     # The common calls, answered from a table. Only these exact types are keys, as 1 == 1.0 == True.
     plain = type(x) is np.ndarray and type(op) in _NAMES and initial is None and isinstance(dtype, _TYPES)
     if plain and (axis is None or type(axis) is int) and type(exclusive) is type(reverse) is type(skipna) is bool:
-        call = _plain_call(current(), op, x.dtype, x.shape, x.strides, axis, exclusive, reverse, skipna, dtype)
+        call = plain_scan(current(), op, x.dtype, x.shape, x.strides, axis, exclusive, reverse, skipna, dtype, None)
         if call and (result := call(x, out)) is not None:
             return result
     if type(x) is not np.ndarray and is_dask(x):
         from dispatch.dask_arrays.folds import lazy_scan
 
         return lazy_scan(x, op, axis, bool(exclusive), bool(reverse), dtype, out, skipna=bool(skipna), initial=initial)
-    return _scan(x, op, axis, None, bool(exclusive), bool(reverse), bool(skipna), initial, dtype, out)
+    return scan_in_full(x, op, axis, None, bool(exclusive), bool(reverse), bool(skipna), initial, dtype, out)
 
 
 def segment_scan(
@@ -83,9 +85,19 @@ def segment_scan(
     >>> dispatch.segment_scan([1, 2, 3, 4, 5], "sum", [0, 3, 5])
     array([1, 3, 6, 4, 9])
     """
-    return _scan(
-        x, op, axis, as_positions(offsets, "offsets"), bool(exclusive), False, bool(skipna), initial, dtype, out
-    )
+    plain = type(x) is type(offsets) is np.ndarray and initial is None and dtype is None and out is None
+    if plain and type(op) is str and type(axis) is int and type(exclusive) is type(skipna) is bool:
+        layouts = x.dtype, x.shape, x.strides, offsets.dtype, offsets.shape, offsets.strides
+        call = _plain_segment_scan(current(), op, axis, exclusive, skipna, *layouts)
+        if call and (result := call(x, offsets)) is not None:
+            return result
+    positions = as_positions(offsets, "offsets")
+
+    def cut(length: int) -> Cutting:
+        arguments = checked_segments(current(), positions, None, length).arguments()
+        return access_of(positions.dtype, positions.strides[0]), arguments
+
+    return scan_in_full(x, op, axis, cut, bool(exclusive), False, bool(skipna), initial, dtype, out)
 
 
 def typed_for_scan(op: str | Compiled, elements: Any, skipna: bool, dtype: Element | None) -> Any:
@@ -116,7 +128,7 @@ def _prepare(
     skipna: bool,
     dtype: Element | None,
     seeded: bool,
-    offsets: Access | None,
+    cuts: Access | str | None,
 ) -> _Prepared:
     elements = each(element_of, stored)
     reducer, results, widened = typed_for_scan(op, elements, skipna, dtype)
@@ -128,18 +140,18 @@ def _prepare(
 
     item_bytes = sum(element.size for element in leaves((elements, results)))
     traits, threads = traits_of(reducer, item_bytes, settings.target), settings.threads
-    plan = plan_scan(list(shape), list(map(list, strides)), axis, reverse, offsets is not None, threads, traits)
+    plan = plan_scan(list(shape), list(map(list, strides)), axis, reverse, cuts is not None, threads, traits)
     lane_strides = iter(plan.lane_strides)
     access = each(lambda type_: access_of(type_, next(lane_strides)), stored)
     source = Source(access, hides_filler=isinstance(op, Compiled), widened=widened)
-    form = Scan(source, Outcome(reducer, results, seeded), exclusive, offsets)
+    form = Scan(source, Outcome(reducer, results, seeded), exclusive, cuts)
     routine = scan_routine(form, plan.loop, reverse, settings.target)
     run = job(routine, plan.tasks, size * item_bytes * reducer.cost, threads).run
     return _Prepared(reducer, outputs, partial(run, np.array(plan.table, np.int64)), plan.relay_bytes)
 
 
 @lru_cache(maxsize=1024)
-def _plain_call(
+def plain_scan(
     settings: Settings,
     given: OperatorLike,
     stored: np.dtype[Any],
@@ -150,28 +162,55 @@ def _plain_call(
     reverse: bool,
     skipna: bool,
     dtype: Any,
-) -> Callable[[Array, Any], Array | None] | None:
-    """The common call, with all checked that can be. None, here or from the call, leaves it to `_scan`."""
+    cuts: Access | str | None,
+) -> Callable[..., Array | None] | None:
+    """The common `call(x, out, *cuts)`, checked as far as can be. None, here or from it, means `scan_in_full`."""
     op, wanted = resolve(given, SCANS), None if dtype is None else element_of(dtype, "dtype")
     if not isinstance(op, str) or (exclusive and skipna):
         return None
-    options = (one_axis(axis, len(shape)), exclusive, reverse, skipna, wanted, False, None)
+    options = (one_axis(axis, len(shape)), exclusive, reverse, skipna, wanted, False, cuts)
     _, outputs, run, relay_bytes = _prepare(settings, op, stored, shape, (strides,), *options)
-    if not run or relay_bytes:
+    if not run:
         return None
     new, layout = outputs.makers[0], outputs.layouts[0]
 
-    def call(x: Array, out: Any) -> Array | None:
+    def call(x: Array, out: Any, *cutting: Any) -> Array | None:
         if out is None:
             out = new()
         else:
             fits = type(out) is np.ndarray and (out.dtype, out.shape, out.strides) == layout
             if not fits or not out.flags.writeable or np.may_share_memory(out, x):
                 return None
-        run(x, out, 0)
+        run(x, out, np.zeros(relay_bytes, np.uint8) if relay_bytes else 0, *cutting)
         return out
 
     return call
+
+
+@lru_cache(maxsize=1024)
+def _plain_segment_scan(
+    settings: Settings,
+    op: str,
+    axis: int,
+    exclusive: bool,
+    skipna: bool,
+    stored: np.dtype[Any],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    offsets_type: np.dtype[Any],
+    offsets_shape: tuple[int, ...],
+    offsets_strides: tuple[int, ...],
+) -> Callable[[Array, Array], Array | None] | None:
+    """Like `plain_scan`, with the check of the offsets."""
+    if offsets_type.kind not in "iu" or len(offsets_shape) != 1 or not offsets_shape[0]:
+        return None
+    count, stride, access = offsets_shape[0] - 1, offsets_strides[0], access_of(offsets_type, offsets_strides[0])
+    if not (run := plain_scan(settings, op, stored, shape, strides, axis, exclusive, False, skipna, None, access)):
+        return None
+    check, length = checker(settings, count, access, None), shape[axis]
+    return lambda x, offsets: (
+        None if check(length, offsets, stride, count) & INVALID else run(x, None, offsets, stride, count)
+    )
 
 
 def implied_initial(given: OperatorLike, op: str | Compiled, stored: Any, exclusive: bool, skipna: bool) -> Any:
@@ -186,11 +225,11 @@ def implied_initial(given: OperatorLike, op: str | Compiled, stored: Any, exclus
     return identity if exclusive or skipna else None
 
 
-def _scan(
+def scan_in_full(
     x: Any,
     given: OperatorLike,
     axis: Any,
-    offsets: Array | None,
+    cut: Callable[[int], Cutting] | None,
     exclusive: bool,
     reverse: bool,
     skipna: bool,
@@ -198,24 +237,20 @@ def _scan(
     dtype: Any,
     out: Any,
 ) -> Any:
-    """Check the arguments and scan."""
+    """Check the arguments and scan. `cut` gives the segments of an axis, from its length."""
     op = resolve(given, SCANS)
     arrays, stored = arrays_of(x, op)
     shape = arrays[0].shape
     axis = one_axis(axis, len(shape))
     check_initial(initial, op)
     seed = implied_initial(given, op, stored, exclusive, skipna) if initial is None else initial
-    inputs, access = arrays, None
-    cuts: tuple[Any, ...] = ()
-    if offsets is not None:
-        cuts = checked_segments(current(), offsets, None, shape[axis]).arguments()
-        inputs, access = (*arrays, offsets), access_of(offsets.dtype, offsets.strides[0])
+    form, cuts = cut(shape[axis]) if cut else (None, ())
     strides, wanted = tuple([array.strides for array in arrays]), None if dtype is None else element_of(dtype, "dtype")
     reducer, outputs, run, relay_bytes = _prepare(
-        current(), op, stored, shape, strides, axis, exclusive, reverse, skipna, wanted, seed is not None, access
+        current(), op, stored, shape, strides, axis, exclusive, reverse, skipna, wanted, seed is not None, form
     )
     seeds = () if seed is None else scalars_of(seed, reducer.result, "identity" if initial is None else "initial")
-    filled = outputs.open(out, inputs)
+    filled = outputs.open(out, (*arrays, *cuts[:1]))
     if run:
         run(*arrays, *filled, np.zeros(relay_bytes, np.uint8) if relay_bytes else 0, *seeds, *cuts)
     return outputs.close(filled, out)

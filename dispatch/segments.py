@@ -58,7 +58,7 @@ def segment_reduce(
     )
     if plain and type(op) is str and type(axis) is type(ddof) is int and not ddof and type(skipna) is bool:
         layouts = x.dtype, x.shape, x.strides, offsets.dtype, offsets.shape, offsets.strides
-        call = _plain_call(current(), op, axis, skipna, *layouts)
+        call = plain_reduce(current(), op, axis, skipna, *layouts)
         if call and (result := call(x, offsets)) is not None:
             return result
     return _reduce(x, op, offsets, ends, axis, bool(skipna), initial, ddof, dtype, out)
@@ -107,7 +107,7 @@ def _prepare(
 
 
 @lru_cache(maxsize=1024)
-def _plain_call(
+def plain_reduce(
     settings: Settings,
     op: str,
     axis: int,
@@ -118,8 +118,12 @@ def _plain_call(
     offsets_type: np.dtype[Any],
     offsets_shape: tuple[int, ...],
     offsets_strides: tuple[int, ...],
+    trusted: bool = False,
 ) -> Callable[[Array, Array], Array | None] | None:
-    """The common call, with all checked that can be. None, here or from the call, leaves it to `_reduce`."""
+    """The common call, with all checked that can be. None, here or from the call, leaves it to `_reduce`.
+
+    Offsets are `trusted` if they are known to be valid, with no empty segment.
+    """
     resolve(op, OPERATORS)
     if offsets_type.kind not in "iu" or len(offsets_shape) != 1 or not offsets_shape[0]:
         return None
@@ -134,7 +138,7 @@ def _plain_call(
     declined = INVALID | SOME_EMPTY if op in _ONLY else INVALID
 
     def call(x: Array, offsets: Array) -> Array | None:
-        if check(length, offsets, stride, count) & declined:
+        if not trusted and check(length, offsets, stride, count) & declined:
             return None
         result = new()
         if run(x, result, 0.0, longest, offsets, stride, count):

@@ -80,6 +80,20 @@ def test_reductions_and_scans_by_key(shape, axis, rng):
     check_scan(totals, x, "sum", axis, offsets=offsets, exclusive=True, initial=4)
 
 
+@pytest.mark.parametrize("shape", [(1,), (64,), (4097,), (300_000,), (60_000, 3)])
+def test_scans_by_key_restart_across_words_spans_and_threads(shape, rng):
+    x, length = sample(rng, shape, "i4"), shape[0]
+    for heads in (2, 50, length // 3 + 1):
+        for spacing in (1, 64):
+            keys = np.zeros(length, "i8")
+            keys[rng.integers(length, size=heads) // spacing * spacing] = 1
+            keys = np.cumsum(keys)
+            offsets, totals = offsets_of(keys), np.cumsum(x, 0)
+            expected = totals - np.repeat((totals - x)[offsets[:-1]], np.diff(offsets), 0)
+            with dispatch.use(threads=2):
+                assert_identical(dispatch.scan_by_key(x, "sum", keys), expected)
+
+
 def test_no_keys():
     nothing = np.zeros(0, np.int64)
     assert_identical(dispatch.run_length(nothing), (nothing, nothing))

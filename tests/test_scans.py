@@ -131,7 +131,8 @@ def test_a_piece_whose_forerunners_are_late_reduces_them_itself(shape, segmented
 
     in_order = call()
     monkeypatch.setattr(scans, "job", backwards)
-    monkeypatch.setattr(scans, "_prepare", scans._prepare.__wrapped__)
+    for cached in ("_prepare", "plain_scan"):
+        monkeypatch.setattr(scans, cached, getattr(scans, cached).__wrapped__)
     assert call().tobytes() == in_order.tobytes()
 
 

@@ -1,7 +1,7 @@
 """What a scan's kernel is compiled for, and the part of the work that one task gets.
 
 Arguments: the plan's table, each input, each output, the relay's memory, each part of `initial` if there is one, and
-if there are segments their offsets, the bytes between those, and the number of segments.
+if there are segments what `read_cuts` takes.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from typing import Any
 from kernels.jit.routine import Task
 from kernels.reduce.source import Cursor, Source
 from kernels.reduce.totals import Outcome
-from kernels.segments.offsets import Offsets
+from kernels.scan.cuts import read_cuts
 from kernels.segments.tracks import Tracks
 from kernels.vector import Access, Value, Var, atomics, each, minimum, when
 
@@ -23,7 +23,7 @@ class Scan:
     source: Source
     outcome: Outcome
     exclusive: bool = False
-    offsets: Access | None = None
+    cuts: Access | str | None = None  # that of the offsets, or KEYED
 
 
 class Assignment:
@@ -36,7 +36,7 @@ class Assignment:
         self.exclusive, self.seed = scan.exclusive, None
         if scan.outcome.seeded:
             self.seed = reducer.seed(each(lambda type_: task.pointer(type_).load(), reducer.result))
-        self.offsets = Offsets.read(task, scan.offsets) if scan.offsets else None
+        self.cuts = read_cuts(task, scan.cuts, self.plan.length) if scan.cuts else None
 
         # Pieces are taken in order, whichever thread comes, so the one before has always been begun.
         ticket = Var(task.index)

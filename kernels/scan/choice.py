@@ -1,5 +1,6 @@
 """From an operator and a plan to the routine that carries it out."""
 
+from dataclasses import replace
 from functools import cache
 
 from kernels.jit.routine import Routine
@@ -7,6 +8,7 @@ from kernels.operators import Reducer
 from kernels.reduce.totals import state_bytes
 from kernels.scan.assignment import Scan
 from kernels.scan.columns import scan_columns, tile_capacity
+from kernels.scan.fills import for_scanning
 from kernels.scan.plan import SHORT_ROWS, Traits
 from kernels.scan.rows import scan_rows
 from kernels.targets import Target
@@ -16,6 +18,7 @@ from kernels.vector.context import planning
 @cache
 def traits_of(reducer: Reducer, item_bytes: int, target: Target) -> Traits:
     """What `plan_scan` needs to know, where one element of every input and output together take `item_bytes`."""
+    reducer = for_scanning(reducer)
     with planning(target):
         lanes = reducer.running.lanes(mixed=False)
         return Traits(
@@ -25,6 +28,7 @@ def traits_of(reducer: Reducer, item_bytes: int, target: Target) -> Traits:
 
 def scan_routine(scan: Scan, loop: int, reverse: bool, target: Target) -> Routine:
     """The kernel that runs a plan's tasks."""
+    scan = replace(scan, outcome=replace(scan.outcome, reducer=for_scanning(scan.outcome.reducer)))
     if loop > 0:
         return Routine(scan_columns, target, (scan, loop))
     return Routine(scan_rows, target, (scan, reverse, loop == SHORT_ROWS))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kernels.jit.routine import Task
-from kernels.operators import Reducer
+from kernels.operators import Reducer, State
 from kernels.reduce.source import Cursor
 from kernels.reduce.totals import Totals, state_bytes
 from kernels.scan.assignment import Assignment, Scan
@@ -18,12 +18,12 @@ from kernels.vector import (
     Var,
     constant,
     each,
+    either,
     leaves,
     loop,
-    maximum,
     minimum,
-    repeat,
     select,
+    spread,
     when,
 )
 
@@ -42,9 +42,7 @@ def scan_columns(task: Task, scan: Scan, lanes: int) -> None:
     """Scan tiles of columns, as `Pair`s of vectors that have `lanes` each."""
     work = Assignment(task, scan)
     for cursor, outputs, columns in work.tracks():
-        tile = _Tile(work, cursor, outputs, columns, lanes)
-        tile.relay.receive(tile.summarise)
-        tile.scan()
+        _Tile(work, cursor, outputs, columns, lanes).scan()
 
 
 class _Tile:
@@ -52,56 +50,63 @@ class _Tile:
 
     def __init__(self, work: Assignment, cursor: Cursor, outputs: Any, columns: Value, lanes: int) -> None:
         self._work, self._lanes, self._width = work, lanes, columns
-        self.relay = Relay(work, columns, 2 * lanes, tile_capacity(work.reducer))
+        self._relay = Relay(work, columns, 2 * lanes, tile_capacity(work.reducer))
         widest = max(output.type.size for output in leaves(outputs))
         ahead = constant(max(_AHEAD_COLUMNS, _AHEAD_BYTES // widest))
         self._blocks_ahead, self._columns_ahead = ahead // work.plan.tile, ahead % work.plan.tile
         self._narrow = 2 * lanes * widest < CACHE_LINE
+        self._height = min(_NARROW_BLOCK_ROWS, 2 * work.reducer.running.depth) if self._narrow else _BLOCK_ROWS
         skipped = select(work.plan.output_stride < 0, 1 - work.plan.length, 0)
         self._top = cursor.moved(work.row_strides, skipped)
         self._outputs = each(lambda output: output + skipped * work.plan.output_stride, outputs)
 
-    def summarise(self, start: Value, stop: Value, into: Totals) -> None:
-        self.relay.clear(into)
+    def scan(self) -> None:
+        work, totals = self._work, self._relay.totals
+        if work.cuts:
+            self._relay.receive(self._summarise)
+            for start, stop, has_head in work.cuts.stretches(work.start, work.stop):
+                with when(has_head):
+                    self._relay.clear(totals)
+                self._stretch(totals, start, stop, write=True)
+            return
+        for one_block in either((work.plan.length <= self._height) & (work.plan.pieces == 1)):
+            if one_block:  # keeping totals would cost more than these few rows do
+                for place in loop(0, self._width, 2 * self._lanes):
+                    nothing = spread(work.reducer.identity(), 2 * self._lanes)
+                    self._block(nothing, constant(0), work.plan.length, place, write=True)
+            else:
+                self._relay.receive(self._summarise)
+                self._stretch(totals, work.start, work.stop, write=True)
+
+    def _summarise(self, start: Value, stop: Value, into: Totals) -> None:
+        self._relay.clear(into)
         self._stretch(into, start, stop, write=False)
 
-    def scan(self) -> None:
-        work, totals = self._work, self.relay.totals
-        if not work.offsets:
-            self._stretch(totals, work.start, work.stop, write=True)
-            return
-        row, segment = Var(work.start), Var(work.offsets.segment_at(work.start))
-        with repeat() as leave_if:
-            leave_if((row.value >= work.stop) | (segment.value >= work.offsets.segments))
-            stop = maximum(row.value, minimum(work.offsets[segment.value + 1], work.stop))
-            with when(work.offsets[segment.value] == row.value):
-                self.relay.clear(totals)
-            self._stretch(totals, row.value, stop, write=True)
-            row.value, segment.value = stop, segment.value + 1
-
     def _stretch(self, totals: Totals, start: Value, stop: Value, *, write: bool) -> None:
+        for first in loop(start, stop, self._height):
+            last = minimum(first + self._height, stop)
+            for place in loop(0, self._width, 2 * self._lanes):
+                before = (totals + place).load(2 * self._lanes)
+                (totals + place).store(self._block(before, first, last, place, write=write))
+
+    def _block(self, above: State, first: Value, last: Value, place: Value, *, write: bool) -> State:
+        """The total after some rows of the pair at `place`."""
         work, lanes = self._work, self._lanes
-        height = min(_NARROW_BLOCK_ROWS, 2 * work.reducer.running.depth) if self._narrow else _BLOCK_ROWS
-        for first in loop(start, stop, height):
-            last = minimum(first + height, stop)
-            for place in loop(0, self._width, 2 * lanes):
-                pair, total = Pair.at(place, self._width, lanes), Var((totals + place).load(2 * lanes))
-                wraps = place + self._columns_ahead >= self._width
-                soon = place + self._columns_ahead - select(wraps, self._width, 0)
-                rows_ahead = (self._blocks_ahead + select(wraps, 1, 0)) * height
-                for block in attempts(work.reducer, total, work.seed, 2 * lanes):
-                    for row in loop(first, last):
-                        self._prefetch(row + rows_ahead, soon, write=write)
-                        before, elements = (
-                            block.state.value,
-                            pair.of(self._top).moved(work.row_strides, row).load(2 * lanes),
-                        )
-                        block.state.value = block.running.step(before, elements)
-                        block.watch(block.state.value)
-                        if write:
-                            results = block.results(before if work.exclusive else block.state.value, self._outputs)
-                            self._write(row, pair, results)
-                (totals + place).store(total.value)
+        pair, total = Pair.at(place, self._width, lanes), Var(above)
+        wraps = place + self._columns_ahead >= self._width
+        soon = place + self._columns_ahead - select(wraps, self._width, 0)
+        rows_ahead = (self._blocks_ahead + select(wraps, 1, 0)) * self._height
+        for block in attempts(work.reducer, total, work.seed, 2 * lanes):
+            for row in loop(first, last):
+                self._prefetch(row + rows_ahead, soon, write=write)
+                before, elements = block.state.value, pair.of(self._top).moved(work.row_strides, row).load(2 * lanes)
+                block.state.value = block.running.step(before, elements)
+                block.watch(block.state.value)
+                if write:
+                    self._write(
+                        row, pair, block.results(before if work.exclusive else block.state.value, self._outputs)
+                    )
+        return total.value
 
     def _prefetch(self, row: Value, column: Value, *, write: bool) -> None:
         """The hardware does not follow this many short streams."""

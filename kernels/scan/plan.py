@@ -14,7 +14,8 @@ SHORT_ROWS = -1  # as a plan's `loop`
 LONGEST_SHORT_ROW = 32
 
 _TASK_BYTES = 128 << 10  # a piece is read twice, and the second time must find it in the second-level cache
-_FEWEST_PIECES = 8
+_FEWEST_PIECES = 12
+_CACHED_BYTES = 24 << 20  # below this, two threads in a relay of wide rows take 1.3 to 2 times as long as one alone
 _ENOUGH_ROWS, _ENOUGH_TILES = 8, 2  # cutting costs a row a fifth more time, and a tile a half
 _LONGEST_TASK_BYTES = 64 << 20  # Ctrl-C waits for a task
 _PIECE_ROWS = 64
@@ -63,6 +64,7 @@ def plan_scan(
     piece = max(_PIECE_ROWS, _TASK_BYTES // row_bytes // _PIECE_ROWS * _PIECE_ROWS)
     enough = threads if traits.exact else _ENOUGH_TILES if loop > 0 else _ENOUGH_ROWS
     needless = shares >= enough or not traits.divisible or length < _FEWEST_PIECES * piece
+    needless = needless or (row_bytes >= CACHE_LINE and length * row_bytes < _CACHED_BYTES)
     if needless and length * min(row_bytes, _NARROWEST_SHARE_BYTES) <= _LONGEST_TASK_BYTES:
         piece = length
     elif loop > 0:

@@ -50,8 +50,8 @@ class Relay:
             with repeat() as leave_if:
                 start, stop = work.bounds(piece.value)
                 restarts = constant(0, MASK)
-                if work.offsets:
-                    head = work.offsets[work.offsets.segment_at(stop - 1)]
+                if work.cuts:
+                    head = work.cuts.last_head(start, stop)
                     restarts, start = (head >= start) & (head < stop), maximum(head, start)
                 summarise(start, stop, self._summary)
                 for own in either(piece.value == work.piece):

@@ -10,7 +10,7 @@ from kernels.reduce.source import Cursor
 from kernels.reduce.totals import Totals
 from kernels.scan.assignment import Assignment, Scan
 from kernels.scan.blocks import Block, attempts
-from kernels.scan.heads import AtOffsets, EveryRow, Heads
+from kernels.scan.heads import EveryRow, Heads
 from kernels.scan.prefix import MOST_LANES, scan_vector
 from kernels.scan.relay import Relay
 from kernels.vector import (
@@ -40,12 +40,12 @@ def scan_rows(task: Task, scan: Scan, backward: bool, short: bool) -> None:
     running = work.reducer.running
     lanes = min(MOST_LANES, running.lanes(mixed=False)) if running.vectorises else 1
     # A block without heads starts from zero, not from the total before it, and so can afford twice the roundings.
-    block = lanes * min(_MOST_STEPS, running.depth * (1 if short or work.offsets else 2))
+    block = lanes * min(_MOST_STEPS, running.depth * (1 if short or work.cuts else 2))
     heads: Heads | None = None
     if short:
         heads = EveryRow(work.plan.length, block)
-    elif work.offsets:
-        heads = AtOffsets(work.offsets, work.plan.length, block)
+    elif work.cuts:
+        heads = work.cuts.heads(work.plan.length, block)
 
     for cursor, outputs, rows in work.tracks():
         length = rows * work.plan.length

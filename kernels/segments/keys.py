@@ -7,6 +7,7 @@ from kernels.reduce.source import Source
 from kernels.vector import (
     Access,
     Line,
+    Operand,
     Pointer,
     Value,
     Var,
@@ -29,7 +30,7 @@ WORD_BITS = 64
 _NOT_A_TIME = int(INT64.lowest)
 
 
-def _read_scratch(task: Task, length: Value) -> tuple[Pointer, Pointer]:
+def read_scratch(task: Task, length: Value) -> tuple[Pointer, Pointer]:
     """A zeroed array of int64: a count of runs for each task, then a bit for each key."""
     counts = task.pointer()
     return counts, (counts + ceil_divide(length, KEYS_IN_A_TASK)).view(UINT64)
@@ -38,7 +39,7 @@ def _read_scratch(task: Task, length: Value) -> tuple[Pointer, Pointer]:
 def mark_runs(task: Task, access: Access, equal: UserFunction | None, times: bool) -> None:
     """Arguments: the keys, the bytes between them, how many there are, and the scratch."""
     start, stride, length = task.pointer(access.element), task.integer(), task.integer()
-    counts, words = _read_scratch(task, length)
+    counts, words = read_scratch(task, length)
     bits = words.view(UINT32)
     keys = Source(access, hides_filler=equal is not None).cursor([start], [stride])
     first, lanes, runs = task.index * KEYS_IN_A_TASK, bits.type.bits, Var(0)
@@ -66,7 +67,7 @@ def list_runs(task: Task, access: Access, as_counts: bool) -> None:
     """
     keys = Line(task.pointer(access.element), access, task.integer())
     length = task.integer()
-    totals, words = _read_scratch(task, length)
+    totals, words = read_scratch(task, length)
     firsts, sizes = task.pointer(access.element), task.pointer()
     if not as_counts:
         with when(task.index == 0):
@@ -76,7 +77,7 @@ def list_runs(task: Task, access: Access, as_counts: bool) -> None:
     with when(task.index > 0):
         run.value = totals[task.index - 1]
     with when(totals[task.index] > run.value):
-        start = Var(_start_of_run(words, first // WORD_BITS))
+        start = Var(start_of_run(words, first, 0))
         for at in loop(first, minimum(first + KEYS_IN_A_TASK, length), WORD_BITS):
             for bit in set_bits(words[at >> 6]):
                 end = at + bit + 1
@@ -85,12 +86,18 @@ def list_runs(task: Task, access: Access, as_counts: bool) -> None:
                 run.value, start.value = run.value + 1, end
 
 
-def _start_of_run(words: Pointer, word: Value) -> Value:
-    """The position after the last end that lies before `word`."""
-    earlier, start = Var(word), Var(0)
+def heads_in(ends: Pointer, word: Value) -> Value:
+    """A bit for each key of this `word` that follows a run. Before the first word lies a count, never negative."""
+    return ends[word] << 1 | ends[word - 1] >> (WORD_BITS - 1)
+
+
+def start_of_run(ends: Pointer, position: Value, earliest: Operand) -> Value:
+    """Where the run that holds `position` starts. If that is before `earliest`, it may give 0."""
+    word = Var(position >> 6)
+    heads = Var(heads_in(ends, word.value) & (2 << (position & (WORD_BITS - 1)).view(UINT64)) - 1)
     with repeat() as leave_if:
-        leave_if((earlier.value == 0) | (start.value != 0))
-        ends = words[earlier.value - 1]
-        start.value = select(ends == 0, 0, earlier.value * WORD_BITS - intrinsic("ctlz", ends, flag=False).view(INT64))
-        earlier.value -= 1
-    return start.value
+        leave_if((heads.value != 0) | (word.value * WORD_BITS <= earliest))
+        word.value -= 1
+        heads.value = heads_in(ends, word.value)
+    last = WORD_BITS - 1 - intrinsic("ctlz", heads.value, flag=False).view(INT64)
+    return select(heads.value == 0, 0, word.value * WORD_BITS + last)
