@@ -1,4 +1,4 @@
-"""Two ways to read without partial loads, which are slow on most targets."""
+"""A way to read columns without partial loads, which are slow on most targets."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from kernels.reduce.source import Cursor
-from kernels.vector import Operand, Value, Var, concatenate, each, either, first_lanes, minimum, select, split
+from kernels.vector import Operand, Value, concatenate, minimum, split
 
 
 class Pair(NamedTuple):
@@ -43,25 +43,3 @@ class _Paired(Cursor):
 
     def load(self, lanes: int = 1, count: Value | None = None) -> Any:
         return concatenate([super().load(lanes // 2), (self + self.gap).load(lanes // 2)])
-
-
-@dataclass(frozen=True, eq=False)
-class Roomy(Cursor):
-    """A cursor with `room` elements ahead of it, which a partial load may read and drop."""
-
-    room: Value
-
-    def __add__(self, index: Operand) -> Cursor:
-        return Roomy(self.source, super().__add__(index).lines, self.room - index)
-
-    def load(self, lanes: int = 1, count: Value | None = None) -> Any:
-        if count is None:
-            return super().load(lanes)
-        for roomy in either(self.room >= lanes, likely=True):
-            if roomy:
-                whole = super().load(lanes)
-                filler = each(lambda vector: vector[0] if self.source.hides_filler else 0, whole)
-                elements: Var[Any] = Var(select(first_lanes(count, lanes), whole, filler))
-            else:
-                elements.value = super().load(lanes, count)
-        return elements.value

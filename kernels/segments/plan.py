@@ -39,8 +39,8 @@ def _limits(reducer: Reducer, target: Target) -> tuple[int, int, int, int]:
         return (
             max(1, lanes_across(reducer, 1, 1) // 2),
             tile_capacity(reducer),
-            row,
-            min(16, 4 * row) if widens else row,
+            min(8, row) if widens else row,
+            max(row, min(16, 4 * row)) if widens else row,
         )
 
 

@@ -11,10 +11,11 @@ from kernels.elements import INT64, UINT8, UINT64
 from kernels.jit.routine import Task
 from kernels.operators import Monoid, State
 from kernels.reduce.drivers import tile_capacity
-from kernels.reduce.runs import BundleRun, ColumnRun, bundle_size, row_total
+from kernels.reduce.runs import ColumnRun, bundle_size, row_total
 from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome, Sink, Totals, state_bytes
-from kernels.segments.cursors import Pair, Roomy
+from kernels.segments.bundles import SegmentsRun, by_lane
+from kernels.segments.cursors import Pair
 from kernels.segments.offsets import Offsets
 from kernels.segments.plan import SEGMENT_WEIGHT
 from kernels.segments.tracks import Track, Tracks
@@ -24,14 +25,12 @@ from kernels.vector import (
     Var,
     any_lane,
     constant,
-    each,
     either,
     give,
     loop,
     mask_bits,
     maximum,
     minimum,
-    pack,
     repeat,
     select,
     set_bits,
@@ -123,32 +122,16 @@ def reduce_rows(task: Task, form: Segmented, lanes: int) -> None:
 
 def _bundle_total(work: _Work, track: Track, starts: Value, lengths: Value, count: Value, lanes: int) -> State:
     reducer, size = work.reducer, starts.lanes
-    row = Roomy(track.cursor.source, track.cursor.lines, work.plan.length)
     is_long = lengths > lanes * min(reducer.depth, _BUNDLE_VECTORS)
     short = select(is_long, 0, lengths)
-    start_of, length_of, short_of = (stack(INT64, size) for _ in range(3))
-    start_of.store(starts)
-    short_of.store(short)
-
-    def firsts() -> Any:
-        places = [minimum(start_of[lane], work.plan.length - 1) for lane in range(size)]
-        return each(lambda *scalars: pack(scalars), *((track.cursor + place).load() for place in places))
-
     total = Var(spread(reducer.identity(), size))
     with when(any_lane(short != 0)):
-        run = BundleRun(
-            lambda lane: iter([(row + start_of[lane], short_of[lane])]),
-            count,
-            short,
-            lanes,
-            firsts,
-            origin=starts,
-        )
+        run = SegmentsRun(track.cursor, work.plan.length, count, short, lanes, origin=starts)
         total.value = select(short == 0, total.value, reducer.summarise(run, None))
     with when(any_lane(is_long)):
         totals = Totals.at(stack(UINT8, size * state_bytes(reducer)), reducer, size)
         totals.store(total.value)
-        length_of.store(lengths)
+        start_of, length_of = by_lane(starts, size), by_lane(lengths, size)
         for lane in set_bits(mask_bits(is_long)):
             start, length = start_of[lane], length_of[lane]
             for left_out in either(length > work.longest, likely=False):

@@ -124,6 +124,11 @@ def mask_bits(mask: Value) -> Value:
     return Value(builder().zext(builder().bitcast(mask.ir, ir.IntType(mask.lanes)), ir.IntType(64)), UINT64)
 
 
+def bits_mask(bits: Value, lanes: int) -> Value:
+    """Undo `mask_bits`."""
+    return Value(builder().bitcast(builder().trunc(bits.ir, ir.IntType(lanes)), llvm_type(MASK, lanes)), MASK, lanes)
+
+
 def any_lane(mask: Value) -> Value:
     """Whether any lane of `mask` holds."""
     if mask.lanes == 1:
