@@ -199,7 +199,7 @@ def _plan(
         return plan_of(None, (), 0, shape, order, result)
 
     ordered, lanes = merge_axes([sweeps[axis] for axis in order]), settings.target.vector_bits // (8 * fold.size)
-    bands = Bands.of(ordered, mode, element, fold.planes, lanes)
+    bands = Bands.of(ordered, mode, element, result, fold.planes, lanes)
     layout = bands or Layout(ordered, fold, lanes, mode)
     if layout.scratch_bytes > max(_SCRATCH_BYTES, _SCRATCH_BYTES_PER_ELEMENT * math.prod(x_shape)):
         raise ValueError(

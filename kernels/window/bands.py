@@ -90,7 +90,9 @@ class Bands:
     work_bytes: int
 
     @staticmethod
-    def of(sweeps: Sequence[Sweep], mode: str, element: Element, planes: int, lanes: int) -> "Bands | None":
+    def of(
+        sweeps: Sequence[Sweep], mode: str, element: Element, result: Element, planes: int, lanes: int
+    ) -> "Bands | None":
         """The bands for merged `sweeps`, if the stencil kernel suits them."""
         *outer, batch, depth, height, row = slices = _as_slices(sweeps)
         size, cells = element.size, row.extent(row.outputs)
@@ -115,14 +117,14 @@ class Bands:
             or max(cells, row.length) > _LONGEST_ROW
         ):
             return None
-        row_bytes = (cells + lanes) * size * height.stride * depth.window
+        row_bytes = max((cells + lanes) * size * height.stride * depth.window, row.outputs * result.size)
         rows = max(_BAND_BYTES // row_bytes, _BAND_WINDOWS * (height.window - height.stride) // height.stride, 4)
         rows = -(-height.outputs // -(-height.outputs // rows))
         slice_bands = -(-height.outputs // rows)
         bands = batch.length * depth.outputs * slice_bands
         reach = parts * lanes if gap else row.span - 1 + lanes
-        if row.length * size > 4 * _PREFETCH_BYTES:  # further along the same row
-            prefetch = _PREFETCH_BYTES, _PREFETCH_BYTES // size
+        if max(row.length * size, row.outputs * result.size) > 4 * _PREFETCH_BYTES:  # further along the same row
+            prefetch = _PREFETCH_BYTES, _PREFETCH_BYTES // result.size
         else:  # in the next band
             ahead = max(rows, -(-8 * _PREFETCH_BYTES // (row.length * size * height.stride)))
             prefetch = ahead * height.stride * height.x_stride, ahead * row.outputs

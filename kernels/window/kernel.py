@@ -147,7 +147,7 @@ class _Tile:
                         ResultRow, self._result_rows, minimum(number + ROWS_AHEAD, head.result_rows - 1)
                     )
                     for index, partial in cover(head.result_length, self._lanes):
-                        (out + later.destination + index).prefetch()
+                        Line(out + later.destination + index, Access(out.type)).prefetch(self._lanes, 0)
                         results = self._fold.lower([self._merged(plane, index) for plane in sources], volume)
                         (out + row.destination + index).store(convert(results, out.type), partial)
 

@@ -207,7 +207,7 @@ class _Walker:
             cells = merged[0] if sideways_first else self._sideways(merged, own_bits, shape.height)
             results = self._fold.lower(cells, constant(shape.depth * shape.height * shape.width, FLOAT64))
             results, position = convert(results, self._out.type), out + number * self.row.outputs
-            (self._out + position + self.walk.prefetch_results).prefetch()
+            Line(self._out + position + self.walk.prefetch_results, Access(self._out.type)).prefetch(self.lanes, 0)
             for fits in (True,) if stop is None else either(position + self.lanes <= stop, likely=True):
                 (self._out + position).store(results, None if fits else self.row.outputs)
 
