@@ -19,6 +19,7 @@ _WIDEST_SPAN = 1024  # cells along a row, all of which are copied at the corners
 _LONGEST_ROW, _FEWEST_ROWS = 1 << 16, 3
 _BAND_BYTES, _TASK_BYTES = 16 << 10, 64 << 10
 _BAND_WINDOWS = 6  # a band rereads the rows that it shares with the one before
+_CROWDED_BAND_WINDOWS = 2  # up to twice as fast on rows of 4 KB
 _PREFETCH_BYTES = 256
 _PAGE = 4096
 
@@ -80,6 +81,12 @@ def _dense_bytes(sweeps: Sequence[Sweep], size: int) -> int:
     return end
 
 
+def _crowds_cache(pitch: int) -> bool:
+    """Whether rows this many bytes apart fall in the same few sets of the first-level cache."""
+    period, slack = _PAGE // 2, CACHE_LINE // 8
+    return pitch > slack and (pitch + slack) % period <= 2 * slack
+
+
 @dataclass(frozen=True)
 class Bands:
     """How a call with a small window is carried out."""
@@ -118,7 +125,9 @@ class Bands:
         ):
             return None
         row_bytes = max((cells + lanes) * size * height.stride * depth.window, row.outputs * result.size)
-        rows = max(_BAND_BYTES // row_bytes, _BAND_WINDOWS * (height.window - height.stride) // height.stride, 4)
+        crowded = _crowds_cache(height.x_stride) or _crowds_cache(row.outputs * result.size)
+        windows = _CROWDED_BAND_WINDOWS if crowded else _BAND_WINDOWS
+        rows = max(_BAND_BYTES // row_bytes, windows * (height.window - height.stride) // height.stride, 4)
         rows = -(-height.outputs // -(-height.outputs // rows))
         slice_bands = -(-height.outputs // rows)
         bands = batch.length * depth.outputs * slice_bands
