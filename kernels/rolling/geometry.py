@@ -13,6 +13,7 @@ MOST_INTERLEAVED = 12  # with more columns than this, lanes are better spent on 
 _MOST_PICKED = 7  # the same, where rows do not follow on from each other and so are read an element at a time
 _STRIP_BYTES = 1024  # of each row: enough for the prefetcher, while a tile's rows stay in the second-level cache
 _TILE_VECTORS = 192  # so that a tile's input and results share the first-level cache
+_KEPT_BYTES = 256 << 10  # a tile grows to hold a block up to this size, which is then transposed only once
 _SEGMENT_WINDOWS = 6  # a segment rereads one window before its start
 _SEGMENT_ELEMENTS = 2048
 _START_ROWS = 24  # what starting a segment costs
@@ -137,6 +138,8 @@ def make_plan(
     else:
         period, segment_rows = 0, cut_segments(series * strips, length, window, width, together)
         tile_rows = max(2, _TILE_VECTORS // width // chunk) * chunk
+        if along and window * width * vector_bytes <= _KEPT_BYTES:
+            tile_rows = max(tile_rows, window)
     segments = divide_up(length, segment_rows)
     units = series * strips * segments
     task_elements = min(max(step // 16, _SMALLEST_TASK), _LARGEST_TASK)
