@@ -98,7 +98,8 @@ def test_views_whose_axes_do_not_merge(rng):
     [((400_001,), 0), ((3, 150_001), 1), ((150_001, 3), 0), ((2, 3001, 70), 0), ((2, 3001, 70), 1), ((600, 2100), 0),
      ((90_001, 5), 1)],
 )  # fmt: skip
-def test_threads_change_no_bit(shape, axis, rng):
+def test_threads_change_no_bit(shape, axis, rng, monkeypatch):
+    monkeypatch.setattr("kernels.scan.plan._CACHED_BYTES", 1 << 20)  # to plan these as if they were large
     for op, dtype, reverse in [("sum", "f4", False), ("max", "i4", True), ("prod", "f8", False)]:
         x, results = values_for(rng, op, shape, dtype), []
         for threads in (1, 2, 7):

@@ -73,7 +73,11 @@ def plan_scan(
     per_task = max(1, _TASK_BYTES // (tile * length * traits.item_bytes)) if pieces == 1 else 1
     # While it scans a piece, a thread fetches the one that it is likely to reduce next.
     lookahead = threads * piece * abs(row_strides[0]) if pieces > 1 and threads <= 2 else PREFETCH_BYTES
-    header = Header(length, sign * steps[axis], columns, tile, tracks, per_task, pieces, piece, lookahead)
+    if loop > 0 and slabs * length * row_bytes < _CACHED_BYTES:
+        lookahead = 0  # in cache, prefetching columns costs up to 40%
+    is_large = loop > 0 and pieces == 1 and length * row_bytes >= _CACHED_BYTES
+    sharers = min(threads, groups_of(columns, tile)) if is_large else 1
+    header = Header(length, sign * steps[axis], columns, tile, tracks, per_task, pieces, piece, lookahead, sharers)
     tasks, table = groups_of(tracks, per_task) * pieces, table_for(header, lane_strides, row_strides, others)
     relay_bytes = CACHE_LINE + tasks * slot_bytes(tile, max(1, 2 * loop), traits.state_bytes) if pieces > 1 else 0
     return Plan(loop, lane_strides, tasks, relay_bytes, table)

@@ -38,7 +38,9 @@ def scan_rows(task: Task, scan: Scan, backward: bool, short: bool) -> None:
     """Scan rows one by one or, if they are `short`, many as one row of equal segments."""
     work = Assignment(task, scan)
     running = work.reducer.running
-    lanes = min(MOST_LANES, running.lanes(mixed=False)) if running.vectorises else 1
+    lanes = running.lanes(mixed=False) if running.vectorises else 1
+    if short or work.cuts or not work.reducer.exact:
+        lanes = min(MOST_LANES, lanes)
     # A block without heads starts from zero, not from the total before it, and so can afford twice the roundings.
     block = lanes * min(_MOST_STEPS, running.depth * (1 if short or work.cuts else 2))
     heads: Heads | None = None
