@@ -59,7 +59,8 @@ def test_broadcast_cropped_and_permuted_input():
     views = np.broadcast_to(x[0, 0], (4, 9, 30)), x[1:, 2:, 3:6], x[:, ::2], x.transpose(2, 0, 1), x[:, :1], x[..., :1]
     for view, axis in itertools.product(views, range(3)):
         check(view, "max", 4, axis)
-    check(x.reshape(-1, 5)[::-1, :3], "max", 70, center=True)
+    for view in (x.reshape(-1, 5)[::-1, :3], x.ravel()[::-1]):
+        check(view, "max", 70, center=True)
 
 
 @pytest.mark.parametrize("side", ["start", "end"])

@@ -9,6 +9,7 @@ import numpy as np
 from kernels.elements import INT64
 from kernels.rolling.geometry import Geometry
 from kernels.vector import (
+    Access,
     Line,
     Pointer,
     Value,
@@ -28,6 +29,8 @@ from kernels.vector import (
 )
 from kernels.vector.transpose import transpose
 from kernels.window.rows import ROWS_AHEAD, Loader, clamp, cover
+
+_UNROLLED_STEPS = (1, -1, 2)  # loads with any other step take too long to compile once for each lane
 
 
 @dataclass(eq=False)
@@ -135,7 +138,7 @@ class Along(Tiles):
 
     A few columns stay interleaved as they are in memory, and so become the neighbouring vectors of a row; so do short
     series that are packed into one lane. A lane is read or written in place where it can be, and passes through `spare`
-    where it is converted or meets an end.
+    where it meets an end, is widely spaced, or is converted on the way out.
     """
 
     @property
@@ -230,33 +233,37 @@ class Along(Tiles):
 
     def _transpose_in(self, tile: Pointer, first: Value, count: Value) -> None:
         geometry, lanes, work, access = self.geometry, self.lanes, self.spare.type, self.x.access
-        size = geometry.length * geometry.columns
-        loader = Loader(lanes, lambda elements: [convert(elements, work)], [constant(np.nan, work)])
-        readable = access.element is work and access.step == 1 and not access.swapped
+        size, plain = geometry.length * geometry.columns, Access(work)
         is_even = geometry.row_stride == geometry.columns * geometry.column_stride
-        for lane in loop(0, select(is_even, 0, lanes)):
-            self._pick(lane, first, count)
-        for lane in loop(0, select(is_even, lanes, 0)):
+        all_inside = Var(is_even)
+        for lane in loop(0, lanes):
             start = self._starts[lane] + first * geometry.columns
-            line = self.x.plus_bytes(self._sources[lane]) + start
-            self._places[lane] = line.start.address
-            with when((start < 0) | (start + count > size) | (not readable)):
-                staged, low = self.spare + lane * count, clamp(-start, 0, count)
-                loader.padded_copy(
-                    [staged],
-                    line,
-                    low,
-                    clamp(size - start, low, count),
-                    count,
-                    (line + count).start.address - line.start.address,
-                )
-                self._places[lane] = staged.address
-        places = self._lane_pointers()
-        for index in self._blocks(count):
-            for place in places:
-                (place + (index + count)).prefetch()
-            for row, vector in enumerate(transpose([(place + index).load(lanes) for place in places])):
-                (tile + index * lanes + row * lanes).store(self.lift(vector))
+            self._places[lane] = (self.x.plus_bytes(self._sources[lane]) + start).start.address
+            all_inside.value &= (start >= 0) & (start + count <= size)
+        converts_in_place = access != plain and access.step in _UNROLLED_STEPS
+        for in_place in either(all_inside.value) if converts_in_place else (False,):
+            if not in_place:
+                for lane in loop(0, select(is_even, 0, lanes)):
+                    self._pick(lane, first, count)
+                for lane in loop(0, select(is_even, lanes, 0)):
+                    self._stage(lane, first, count)
+            lines = [Line(place, access if in_place else plain) for place in self._lane_pointers()]
+            for index in self._blocks(count):
+                for line in lines:
+                    (line + (index + count)).prefetch(lanes, 0)
+                for row, vector in enumerate(transpose([convert((line + index).load(lanes), work) for line in lines])):
+                    (tile + index * lanes + row * lanes).store(self.lift(vector))
+
+    def _stage(self, lane: Value, first: Value, count: Value) -> None:
+        """Stage a lane, unless it can be read as it is."""
+        geometry, work = self.geometry, self.spare.type
+        size, start = geometry.length * geometry.columns, self._starts[lane] + first * geometry.columns
+        with when((start < 0) | (start + count > size) | (self.x.access != Access(work))):
+            loader = Loader(self.lanes, lambda elements: [convert(elements, work)], [constant(np.nan, work)])
+            line, staged = self.x.plus_bytes(self._sources[lane]) + start, self.spare + lane * count
+            low, ahead = clamp(-start, 0, count), (line + count).start.address - line.start.address
+            loader.padded_copy([staged], line, low, clamp(size - start, low, count), count, ahead)
+            self._places[lane] = staged.address
 
     def _scatter(self, tile: Pointer, first: Value, rows: Value) -> None:
         lanes, columns, count = self.lanes, self.geometry.columns, self._padded(rows)
