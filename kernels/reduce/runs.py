@@ -59,7 +59,7 @@ def _tail(row: Cursor, at: Value, lanes: int, count: Value) -> tuple[Any, Value,
 
 
 @dataclass(frozen=True, eq=False)
-class _Pass:
+class Pass:
     """The arguments of one `Run.fold`."""
 
     start: State
@@ -99,7 +99,7 @@ class _Pass:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Run:
+class RunBase:
     """See `kernels.operators.base.Run`."""
 
     origin: Operand = 0  # the position of the first element
@@ -110,14 +110,14 @@ class _Run:
         return offset * self.spacing + self.origin
 
     def fold(self, start: State, step: Step, merge: Merge, **options: Any) -> State:
-        return self._fold(_Pass(start, step, merge, **options))
+        return self._fold(Pass(start, step, merge, **options))
 
-    def _fold(self, over: _Pass) -> State:
+    def _fold(self, over: Pass) -> State:
         raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
-class RowRun(_Run):
+class RowRun(RunBase):
     """One result's elements, lying along the lanes: whole blocks into several accumulators, then the rest."""
 
     row: Cursor
@@ -129,7 +129,7 @@ class RowRun(_Run):
     def first(self) -> Any:
         return self.row.load()
 
-    def _fold(self, over: _Pass) -> State:
+    def _fold(self, over: Pass) -> State:
         lanes, block = self.lanes, self.lanes * self.accumulators
         blocks_end = self.length & -block
         if over.ordered:
@@ -150,7 +150,7 @@ class RowRun(_Run):
             merged.value = over.merge(blocks, merged.value)
         return fold_lanes(merged.value, over.merge)
 
-    def _fold_in_order(self, over: _Pass, blocks_end: Value) -> State:
+    def _fold_in_order(self, over: Pass, blocks_end: Value) -> State:
         lanes = self.lanes
         held = Var(over.fresh(lanes))
         for at in loop(0, blocks_end, lanes * self.accumulators):
@@ -203,7 +203,7 @@ def bundle_size() -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class BundleRun(_Run):
+class BundleRun(RunBase):
     """Several results, each with a short row: the rows are reduced one by one, and their lanes folded all together.
 
     `rows(r)` yields the (cursor, length) of each row of result r, for r below `count`: at most `Reducer.depth` vectors
@@ -220,7 +220,7 @@ class BundleRun(_Run):
     def first(self) -> Any:
         return self.firsts()
 
-    def _fold(self, over: _Pass) -> State:
+    def _fold(self, over: Pass) -> State:
         size, fresh = bundle_size(), over.fresh(self.lanes)
         given = tuple(stack(value.type, size) for value in over.given)
         each(lambda room, value: room.store(value.spread(size)), given, over.given)
@@ -244,7 +244,7 @@ class BundleRun(_Run):
 
 
 @dataclass(frozen=True, eq=False)
-class ColumnRun(_Run):
+class ColumnRun(RunBase):
     """One result a lane, down `height` rows. In each row a result has `cell` adjacent elements, as in (n, 3) points."""
 
     top: Cursor
@@ -268,7 +268,7 @@ class ColumnRun(_Run):
     def first(self) -> Any:
         return self._load(self.top)[0]
 
-    def _fold(self, over: _Pass) -> State:
+    def _fold(self, over: Pass) -> State:
         held = Var(over.fresh(self.lanes))
         for row in loop(0, self.height):
             self.top.moved(self.row_strides, row).prefetch(self.lanes * self.cell, self.lookahead)

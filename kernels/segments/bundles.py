@@ -6,7 +6,7 @@ from typing import Any
 
 from kernels.elements import UINT64
 from kernels.operators import State
-from kernels.reduce.runs import _Pass, _Run
+from kernels.reduce.runs import Pass, RunBase
 from kernels.reduce.source import Cursor
 from kernels.vector import (
     Pointer,
@@ -37,7 +37,7 @@ def by_lane(value: Value, lanes: int) -> Pointer:
 
 
 @dataclass(frozen=True, eq=False)
-class SegmentsRun(_Run):
+class SegmentsRun(RunBase):
     """One result for each lane of `origin` and `length`, of which `count` are in use, in a `row` of `extent` elements.
 
     A segment's odd elements come first, masked out of a whole vector, so one that fits in it takes no branch. The rest
@@ -55,7 +55,7 @@ class SegmentsRun(_Run):
         places = by_lane(minimum(self.origin, self.extent - 1), self.length.lanes)
         return each(lambda *own: pack(own), *((self.row + places[lane]).load() for lane in range(self.length.lanes)))
 
-    def _fold(self, over: _Pass) -> State:
+    def _fold(self, over: Pass) -> State:
         size, lanes, fresh = self.length.lanes, self.lanes, over.fresh(self.lanes)
         odd = ((self.length - 1) & (lanes - 1)) + 1
         place = maximum(minimum(self.origin, self.extent - lanes), 0)  # drawn back to end inside the row
