@@ -132,7 +132,7 @@ class Bands:
         slice_bands = -(-height.outputs // rows)
         bands = batch.length * depth.outputs * slice_bands
         reach = parts * lanes if gap else row.span - 1 + lanes
-        if max(row.length * size, row.outputs * result.size) > 4 * _PREFETCH_BYTES:  # further along the row than any load
+        if max(row.length * size, row.outputs * result.size) > 4 * _PREFETCH_BYTES:  # in the row, past any load
             prefetch = _PREFETCH_BYTES + (0 if gap else (row.span - 1) * size), _PREFETCH_BYTES // result.size
         else:  # in the next band
             ahead = max(rows, -(-8 * _PREFETCH_BYTES // (row.length * size * height.stride)))
