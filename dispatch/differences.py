@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.arrays import Array, as_array, checked_out, one_axis
-from dispatch.elementwise import dense_strides, prepare
+from dispatch.arrays import Array, as_array, one_axis
+from dispatch.elementwise import prepare
 from dispatch.operators import Compiled, OperatorLike, resolve
-from dispatch.results import deliver, destination
+from dispatch.outputs import Outputs
 from dispatch.selection import Settings, current
 from kernels.elements import element_of
 from kernels.elementwise import NAMES
@@ -28,13 +28,11 @@ def adjacent_difference(
     x = as_array(x)
     axis = axis if type(axis) is int else one_axis(axis, x.ndim)
     layout = (x.dtype, x.shape, x.strides)
-    dtype, edge, own, neighbour, run = _difference_call(current(), resolve(op, NAMES), axis, bool(reverse), *layout)
-    checked = None if out is None else checked_out(out, x.shape, element_of(dtype))
-    result = destination(checked, x.shape, dtype, (x,))
+    outputs, edge, own, neighbour, run = _difference_call(current(), resolve(op, NAMES), axis, bool(reverse), *layout)
+    (result,) = filled = outputs.open(out, (x,))
     run(result[own], x[own], x[neighbour])
     result[edge] = x[edge]
-    deliver(result, checked)
-    return result if out is None else out
+    return outputs.close(filled, out)
 
 
 @lru_cache(maxsize=1024)
@@ -47,8 +45,8 @@ def _difference_call(
     shape: tuple[int, ...],
     strides: tuple[int, ...],
 ) -> tuple[Any, ...]:
-    axis, native = one_axis(axis, len(shape)), element_of(dtype).dtype
+    axis, outputs = one_axis(axis, len(shape)), Outputs(shape, strides, element_of(dtype))
     parts = (slice(-1, None), slice(-1), slice(1, None)) if reverse else (slice(1), slice(1, None), slice(-1))
     shorter = (*shape[:axis], max(0, shape[axis] - 1), *shape[axis + 1 :])
-    run = prepare(settings, op, shorter, (native, dense_strides(native, shape)), (dtype, strides), (dtype, strides))
-    return native, *((*(slice(None),) * axis, part) for part in parts), run
+    run = prepare(settings, op, shorter, outputs.layouts[0][::2], (dtype, strides), (dtype, strides))
+    return outputs, *((*(slice(None),) * axis, part) for part in parts), run

@@ -179,7 +179,7 @@ def _combiner(
     if (
         1 < math.prod(shape[first:]) < _SHORT_ROW
         and math.prod(shape) >= 16 * _WIDE_ROW
-        and ours[1] == dense_strides(dtype, shape)
+        and ours[1] == _dense_strides(dtype, shape)
     ):
         return partial(_with_repeated_row, settings, op, shape[first:])
     run = prepare(settings, op, shape, ours, ours, *theirs)
@@ -196,7 +196,7 @@ def _overlaps_itself(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tupl
     return False
 
 
-def dense_strides(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, ...]:
+def _dense_strides(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, ...]:
     """C order's strides, with 0 for an axis of one element."""
     return tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) * (length > 1) for axis, length in enumerate(shape))
 

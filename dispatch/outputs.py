@@ -8,9 +8,13 @@ import numpy as np
 
 from dispatch.arrays import Array
 from dispatch.operands import checked_outs
-from dispatch.results import deliver, takes_results
 from kernels.odometer import dense_steps, memory_order
 from kernels.vector import leaves
+
+
+def _takes_results(out: Array, dtype: np.dtype[Any], inputs: Sequence[Array]) -> bool:
+    """Whether a kernel can write C-ordered results of `dtype` straight into `out`."""
+    return out.dtype == dtype and out.flags.c_contiguous and not any(np.may_share_memory(out, each) for each in inputs)
 
 
 class Outputs:
@@ -35,7 +39,7 @@ class Outputs:
         if out is None:
             return [make() for make in self.makers]
         return [
-            array if takes_results(array.transpose(self._order), result.dtype, inputs) else make()
+            array if _takes_results(array.transpose(self._order), result.dtype, inputs) else make()
             for array, result, make in zip(self._checked(out), self._results, self.makers, strict=True)
         ]
 
@@ -45,7 +49,7 @@ class Outputs:
             return tuple(filled) if self._several else filled[0]
         for array, own in zip(self._checked(out), filled, strict=True):
             if not np.may_share_memory(array, own):
-                deliver(own, array)
+                np.copyto(array, own, casting="unsafe")
         return out
 
     def _checked(self, out: Any) -> list[Any]:

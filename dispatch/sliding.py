@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.arrays import Array, checked_out
-from dispatch.results import deliver, destination
+from dispatch.arrays import Array
+from dispatch.outputs import Outputs
 from dispatch.threads import Job
 from kernels.elements import Element
 from kernels.vector import CACHE_LINE
@@ -30,21 +30,15 @@ def plan_of(
     result: Element,
 ) -> Plan:
     """Run `job(x, result, scratch, *arguments)`, if any, for a result of `shape` that is C-ordered in `order`."""
-    dtype, stored_shape = result.dtype, tuple(shape[axis] for axis in order)
-    back = None if order == tuple(sorted(order)) else tuple(order.index(axis) for axis in range(len(order)))
+    spacings = tuple(len(order) - order.index(axis) for axis in range(len(order)))  # only their ranking counts
+    outputs = Outputs(shape, spacings, result)
+    new = outputs.makers[0]
     run, scratch_words = (job.run, (job.workers * scratch_bytes + CACHE_LINE) // 8) if job else (None, 0)
 
     def plan(x: Array, out: Any) -> Array:
-        if out is None:
-            target, filled = None, np.empty(stored_shape, dtype)
-        else:
-            target = checked_out(out, shape, result).transpose(order)
-            filled = destination(target, stored_shape, dtype, (x,))
+        filled = new() if out is None else outputs.open(out, (x,))[0]
         if run:
             run(x, filled, np.empty(scratch_words), *arguments)
-        if out is None:
-            return filled if back is None else filled.transpose(back)
-        deliver(filled, target)
-        return out
+        return filled if out is None else outputs.close([filled], out)
 
     return plan

@@ -1,4 +1,4 @@
-"""A float16 file of 2 GB, memory-mapped a chunk at a time by a Dask cluster of two processes."""
+"""A float16 file of 3 GB, memory-mapped a chunk at a time by a Dask cluster of two processes."""
 
 import functools
 import os
@@ -11,7 +11,7 @@ import numpy as np
 
 from bench.model import OURS, Call, Case, Family, Goal
 
-_CHUNK, _CHUNKS = (2048, 8192), 64  # 32 MB each
+_CHUNK, _CHUNKS = (2048, 8192), 96  # 32 MB each
 _FILTERED_CHUNKS = 8  # SciPy would take over half a minute on them all
 _WORKER_MEMORY = "768MiB"  # Dask ends a worker that goes past this, which fails the case
 
@@ -88,8 +88,8 @@ def _case(name: str, op: str, chunks: int) -> Case:
 FAMILY = Family(
     title="On a Dask cluster",
     cases=[
-        _case("mean float16 2GB", "mean", _CHUNKS),
-        _case("max float16 2GB", "max", _CHUNKS),
+        _case("mean float16 3GB", "mean", _CHUNKS),
+        _case("max float16 3GB", "max", _CHUNKS),
         _case("5x5 max filter float16 256MB", "filter", _FILTERED_CHUNKS),
     ],
     contenders={OURS: functools.partial(_on_a_cluster, _ours), "dask": functools.partial(_on_a_cluster, _dask)},

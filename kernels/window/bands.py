@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels.elements import Element
+from kernels.odometer import groups_of
 from kernels.vector import CACHE_LINE
 from kernels.window.program import MODES, Sweep
 
@@ -104,7 +105,7 @@ class Bands:
         *outer, batch, depth, height, row = slices = _as_slices(sweeps)
         size, cells = element.size, row.extent(row.outputs)
         gap = row.dilation if row.dilation <= _WIDEST_GAP else None
-        parts = -(-min(cells, row.extent(lanes)) // lanes) if gap else row.window
+        parts = groups_of(min(cells, row.extent(lanes)), lanes) if gap else row.window
         repeats = mode != "constant" and any(sweep.padding for sweep in sweeps)
         shape = Shape(depth.window, height.window, row.window, height.stride, row.stride, gap, parts, repeats)
         end = _dense_bytes(slices, size)
@@ -128,19 +129,19 @@ class Bands:
         crowded = _crowds_cache(height.x_stride) or _crowds_cache(row.outputs * result.size)
         windows = _CROWDED_BAND_WINDOWS if crowded else _BAND_WINDOWS
         rows = max(_BAND_BYTES // row_bytes, windows * (height.window - height.stride) // height.stride, 4)
-        rows = -(-height.outputs // -(-height.outputs // rows))
-        slice_bands = -(-height.outputs // rows)
+        rows = groups_of(height.outputs, groups_of(height.outputs, rows))
+        slice_bands = groups_of(height.outputs, rows)
         bands = batch.length * depth.outputs * slice_bands
         reach = parts * lanes if gap else row.span - 1 + lanes
         if max(row.length * size, row.outputs * result.size) > 4 * _PREFETCH_BYTES:  # in the row, past any load
             prefetch = _PREFETCH_BYTES + (0 if gap else (row.span - 1) * size), _PREFETCH_BYTES // result.size
         else:  # in the next band
-            ahead = max(rows, -(-8 * _PREFETCH_BYTES // (row.length * size * height.stride)))
+            ahead = max(rows, groups_of(8 * _PREFETCH_BYTES, row.length * size * height.stride))
             prefetch = ahead * height.stride * height.x_stride, ahead * row.outputs
         extent, unit = height.extent(rows), 1 if row == sweeps[-1] else sweeps[-1].length
-        scratch_bytes = -(-extent * (2 * 8 + depth.window * reach * size) // CACHE_LINE) * CACHE_LINE
+        scratch_bytes = groups_of(extent * (2 * 8 + depth.window * reach * size), CACHE_LINE) * CACHE_LINE
         walk = Walk(
-            bands, -(-_TASK_BYTES // (rows * row_bytes)), slice_bands, rows, batch.x_stride, reach,
+            bands, groups_of(_TASK_BYTES, rows * row_bytes), slice_bands, rows, batch.x_stride, reach,
             end - reach * size + 1, *prefetch, MODES.index(mode), unit, extent, scratch_bytes,
         )  # fmt: skip
         return Bands(shape, walk, (depth, height, row), 3 * bands * rows * row_bytes)
@@ -148,7 +149,7 @@ class Bands:
     @property
     def tasks(self) -> int:
         """How many tasks the bands make."""
-        return int(-(-self.walk.bands // self.walk.task_bands))
+        return groups_of(self.walk.bands, self.walk.task_bands)
 
     @property
     def scratch_bytes(self) -> int:

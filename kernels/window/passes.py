@@ -7,6 +7,7 @@ the work grows with the logarithm of the window, and sums are balanced trees.
 import math
 from collections.abc import Sequence
 
+from kernels.odometer import groups_of
 from kernels.window.program import MOST_TAPS, PASS_KINDS, STORED_TAPS, Pass, Sweep
 
 _SLACK_VECTORS = 4  # a pass that takes every third lane reads this far past its last element
@@ -19,7 +20,7 @@ def _split(window: int, most_taps: int, *, overlaps: bool) -> tuple[int, list[in
     if overlaps:
         levels = math.ceil(math.log(window / most_taps, MOST_TAPS) - 1e-9) + 1
         parts = max(min(most_taps, math.ceil(window ** (1 / levels) - 1e-9)), 2)
-        part = -(-window // parts)
+        part = groups_of(window, parts)
         return part, [*range(0, window - part, part), window - part], []
     parts = next(parts for parts in (4, 3, 2) if parts + window % parts <= most_taps)
     part = window // parts

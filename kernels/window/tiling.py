@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kernels.odometer import groups_of
 from kernels.vector import CACHE_LINE
 from kernels.window.folds import Fold
 from kernels.window.passes import Schedule
@@ -44,7 +45,7 @@ class Tile(NamedTuple):
     @staticmethod
     def of(sweeps: Sequence[Sweep], counts: Sequence[int]) -> "Tile":
         """The shape at which `counts` tiles cover each axis."""
-        outputs = [-(-sweep.outputs // count) for sweep, count in zip(sweeps, counts, strict=True)]
+        outputs = [groups_of(sweep.outputs, count) for sweep, count in zip(sweeps, counts, strict=True)]
         extents = [sweep.extent(size) for sweep, size in zip(sweeps, outputs, strict=True)]
         axis = len(sweeps) - 1
         while axis and counts[axis] == 1:
@@ -75,7 +76,7 @@ def _choose_tile(sweeps: Sequence[Sweep], cell_bytes: int) -> Tile:
     cost, _, counts = judged([sweep.outputs for sweep in sweeps])
     while True:
         grown = [
-            judged([*counts[:axis], -(-count // 2), *counts[axis + 1 :]])
+            judged([*counts[:axis], groups_of(count, 2), *counts[axis + 1 :]])
             for axis, count in enumerate(counts)
             if count > 1
         ]
@@ -102,13 +103,13 @@ class Layout:
         self._pitch = rooms[tile.row_axis] * self._unit
         self._schedule = Schedule(sweeps, tile.outputs, rooms, lanes, overlaps=fold.overlaps)
         self._table_size = max(tile.rows, min(tile.extents[tile.row_axis], sweeps[tile.row_axis].padding))
-        self._counts = [-(-sweep.outputs // size) for sweep, size in zip(sweeps, tile.outputs, strict=True)]
+        self._counts = [groups_of(sweep.outputs, size) for sweep, size in zip(sweeps, tile.outputs, strict=True)]
         self._tile_bytes = math.prod(tile.extents) * fold.size * fold.planes + tile.rows * _ROW_COST + _TILE_COST
-        self._task_tiles = -(-_TASK_BYTES // self._tile_bytes)
+        self._task_tiles = groups_of(_TASK_BYTES, self._tile_bytes)
 
         scratch_bytes = self._schedule.size * fold.size * fold.planes + 2 * 8 * self._table_size
-        self.scratch_bytes = -(-scratch_bytes // CACHE_LINE) * CACHE_LINE
-        self.tasks = -(-math.prod(self._counts) // self._task_tiles)
+        self.scratch_bytes = groups_of(scratch_bytes, CACHE_LINE) * CACHE_LINE
+        self.tasks = groups_of(math.prod(self._counts), self._task_tiles)
         self.work_bytes = math.prod(self._counts) * self._tile_bytes * (2 + len(self._schedule.passes))
 
     def _row_room(self, lanes: int) -> int:
