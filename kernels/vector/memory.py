@@ -60,10 +60,7 @@ class Pointer:
         if count is None:
             return Value(builder().load(self.ir, typ=type_, align=1), self.type, lanes)
         if self._masks(lanes):
-            arguments = [self.ir, first_lanes(count, lanes, self.type).ir, ir.Constant(type_, None)]
-            return Value(
-                call_symbol(f"llvm.masked.load.{overload_suffix(type_)}.p0", type_, arguments), self.type, lanes
-            )
+            return self._load_where(first_lanes(count, lanes, self.type))
         return _load_few(self, lanes, count)
 
     def store(self, value: Value, count: Value | None = None) -> None:
@@ -72,8 +69,7 @@ class Pointer:
         if count is None:
             builder().store(value.ir, self.ir, align=1)
         elif self._masks(value.lanes):
-            arguments = [value.ir, self.ir, first_lanes(count, value.lanes, self.type).ir]
-            call_symbol(f"llvm.masked.store.{overload_suffix(value.ir.type)}.p0", ir.VoidType(), arguments)
+            self._store_where(first_lanes(count, value.lanes, self.type), value)
         else:
             staged = stack(self.type, value.lanes)
             staged.store(value)
@@ -86,6 +82,15 @@ class Pointer:
 
     def _masks(self, lanes: int) -> bool:
         return lanes > 1 and self.type.bits >= target().narrowest_masked_bits
+
+    def _load_where(self, mask: Value) -> Value:
+        type_ = llvm_type(self.type, mask.lanes)
+        name, arguments = f"llvm.masked.load.{overload_suffix(type_)}.p0", [self.ir, mask.ir, ir.Constant(type_, None)]
+        return Value(call_symbol(name, type_, arguments), self.type, mask.lanes)
+
+    def _store_where(self, mask: Value, value: Value) -> None:
+        name = f"llvm.masked.store.{overload_suffix(value.ir.type)}.p0"
+        call_symbol(name, ir.VoidType(), [value.ir, self.ir, mask.ir])
 
 
 def stack(type_: Element, count: int) -> Pointer:
@@ -181,6 +186,9 @@ class Line:
             self.start.store(value, count)
         elif step == -1 and count is None:
             (self.start + (1 - value.lanes)).store(reverse(value))
+        elif step == -1 and count is not None and self.start._masks(value.lanes):
+            last = ~first_lanes(value.lanes - count, value.lanes, element)
+            (self.start + (1 - value.lanes))._store_where(last, reverse(value))
         else:
             staged = stack(element, value.lanes)
             staged.store(value)
@@ -191,6 +199,8 @@ class Line:
         step, start = self.access.step, self.start.view(self.access.element)
         if step == 1 or lanes == 1:
             return start.load(lanes, count)
+        if count is not None and step == -1 and start._masks(lanes):
+            return reverse((start + (1 - lanes))._load_where(~first_lanes(lanes - count, lanes, start.type)))
         if count is not None:
             staged = stack(start.type, lanes)
             staged.store(constant(0, start.type, lanes))
