@@ -16,13 +16,11 @@ from kernels.vector import (
     Line,
     Value,
     Var,
-    ceil_divide,
     constant,
     each,
     either,
     leaves,
     loop,
-    maximum,
     minimum,
     select,
     spread,
@@ -32,7 +30,6 @@ from kernels.vector import (
 _BLOCK_ROWS = 8  # 4 spend more on totals; 16 take twice as long when rows are a power of two apart
 _NARROW_BLOCK_ROWS = 64  # for a pair that is less than a cache line
 _AHEAD_COLUMNS, _AHEAD_BYTES = 128, 512  # the least by which to prefetch
-_TOUCHED_BYTES = 1 << 20  # half a huge page
 _TILE_BYTES = 16 << 10  # of totals; the stack holds two such tiles
 
 
@@ -65,8 +62,6 @@ class _Tile:
 
     def scan(self) -> None:
         work, totals = self._work, self._relay.totals
-        with when(work.plan.sharers > 1, likely=False):
-            self._touch_pages()
         if work.cuts:
             self._relay.receive(self._summarise)
             for start, stop, has_head in work.cuts.stretches(work.start, work.stop):
@@ -122,16 +117,6 @@ class _Tile:
             for output in leaves(self._outputs) if write else ():
                 at = output + (row * self._work.plan.output_stride + column)
                 Line(at, Access(output.type)).prefetch(2 * self._lanes, 0)
-
-    def _touch_pages(self) -> None:
-        """Fault in this thread's share of the output. Side by side, threads would each clear every new huge page."""
-        plan = self._work.plan
-        share = ceil_divide(plan.length, plan.sharers)
-        first = self._work.group % plan.sharers * share
-        for output in leaves(self._outputs):
-            step = maximum(1, constant(_TOUCHED_BYTES) // (abs(plan.output_stride) * output.type.size))
-            for row in loop(first, minimum(first + share, plan.length), step):
-                output[row * plan.output_stride] = 0
 
     def _write(self, row: Value, pair: Pair, results: Any) -> None:
         for column, half in pair.halves(results):

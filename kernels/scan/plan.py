@@ -16,6 +16,7 @@ LONGEST_SHORT_ROW = 32
 _TASK_BYTES = 128 << 10  # a piece is read twice, and the second time must find it in the second-level cache
 _FEWEST_PIECES = 12
 _CACHED_BYTES = 24 << 20  # below this, two threads in a relay of wide rows take 1.3 to 2 times as long as one alone
+_NEAR_BYTES = 3 << 20  # prefetching columns costs up to 40% below this, and gains 5 to 20% above
 _ENOUGH_ROWS, _ENOUGH_TILES = 8, 2  # cutting costs a row a fifth more time, and a tile a half
 _LONGEST_TASK_BYTES = 64 << 20  # Ctrl-C waits for a task
 _PIECE_ROWS = 64
@@ -73,11 +74,9 @@ def plan_scan(
     per_task = max(1, _TASK_BYTES // (tile * length * traits.item_bytes)) if pieces == 1 else 1
     # While it scans a piece, a thread fetches the one that it is likely to reduce next.
     lookahead = threads * piece * abs(row_strides[0]) if pieces > 1 and threads <= 2 else PREFETCH_BYTES
-    if loop > 0 and slabs * length * row_bytes < _CACHED_BYTES:
-        lookahead = 0  # in cache, prefetching columns costs up to 40%
-    is_large = loop > 0 and pieces == 1 and length * row_bytes >= _CACHED_BYTES
-    sharers = min(threads, groups_of(columns, tile)) if is_large else 1
-    header = Header(length, sign * steps[axis], columns, tile, tracks, per_task, pieces, piece, lookahead, sharers)
+    if loop > 0 and slabs * length * row_bytes < _NEAR_BYTES:
+        lookahead = 0
+    header = Header(length, sign * steps[axis], columns, tile, tracks, per_task, pieces, piece, lookahead)
     tasks, table = groups_of(tracks, per_task) * pieces, table_for(header, lane_strides, row_strides, others)
     relay_bytes = CACHE_LINE + tasks * slot_bytes(tile, max(1, 2 * loop), traits.state_bytes) if pieces > 1 else 0
     return Plan(loop, lane_strides, tasks, relay_bytes, table)

@@ -71,6 +71,6 @@ def plan_segments(
     pieces = min(segments, groups_of(weight * row_bytes, _TASK_BYTES))
     per_task, work_bytes = max(1, _TASK_BYTES // (weight * row_bytes)), tracks * weight * row_bytes
     longest = min(max(_FEWEST_SHARED_BYTES, work_bytes // 4), _LONGEST_TASK_BYTES) // row_bytes
-    header = Header(shape[axis], steps[axis], columns, tile, tracks, per_task, pieces, groups_of(weight, pieces), 0, 1)
+    header = Header(shape[axis], steps[axis], columns, tile, tracks, per_task, pieces, groups_of(weight, pieces), 0)
     table = table_for(header, lane_strides, row_strides, others)
     return Plan(loop, loop or lanes, lane_strides, groups_of(tracks, per_task) * pieces, work_bytes, longest, table)

@@ -27,7 +27,6 @@ class Header(NamedTuple):
     pieces: Any  # tasks that share one track
     piece_size: Any
     lookahead: Any  # bytes by which a row is prefetched; for columns, 0 if they are not
-    sharers: Any  # threads whose tiles lie side by side in the same pages of a large output
 
 
 def other_axes(shape: list[int], strides: list[list[int]], steps: list[int], axis: int) -> list[Axis]:
