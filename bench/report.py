@@ -26,6 +26,8 @@ _METHOD = """\
   means that the peer has no such call, type or layout; `missing`, that it was not installed.
 - The **goal** is twice the fastest peer's speed, or at most 1.2 streaming times, unless a family states another. A case
   that misses it is `short`, or `behind` if a peer is over 10% faster.
+- The machine is a shared virtual one. Memory bandwidth and the latency between its cores vary by up to 2x from one
+  second to the next, so a single case can be off by as much; the geometric means repeat to about 10%.
 - `--target` restricts our kernels alone: peers still use all that the CPU has.
 
 ```sh
@@ -45,7 +47,7 @@ def write(source: Path = results.FOLDER, docs: Path = DOCS) -> None:
     if not saved:
         raise SystemExit(f"no results in {source}: run `python -m bench --save` first")
     docs.mkdir(exist_ok=True)
-    _chart([table for table in saved if any(row.ratio for row in table.rows)], docs / "benchmarks.svg")
+    _chart([table for table in saved if table.has_rivals], docs / "benchmarks.svg")
     (docs / "benchmarks.md").write_text(page(saved), encoding="utf-8")
 
 
@@ -55,7 +57,7 @@ def page(saved: list[Table]) -> str:
         (table.title, *tables.cells(row)[:-1])
         for table in saved
         for row in results.worst_first(table.rows)
-        if row.verdict not in ("met", "no peer") or (row.ratio or 1) < 1
+        if row.verdict not in ("met", "no peer") or (table.has_rivals and (row.ratio or 1) < 1)
     ]
     parts = [
         "# Benchmarks",
@@ -81,7 +83,11 @@ def page(saved: list[Table]) -> str:
 def _overview(table: Table) -> list[str]:
     ratios = [row.ratio for row in table.rows if row.ratio]
     verdicts = [row.verdict for row in table.rows]
-    spread = [f"{r:.2f}x" for r in (results.geometric_mean(table.rows), min(ratios), max(ratios))] if ratios else "---"
+    spread = (
+        [f"{r:.2f}x" for r in (results.geometric_mean(table.rows), min(ratios), max(ratios))]
+        if table.has_rivals
+        else "---"
+    )
     counts = [str(verdicts.count(verdict)) for verdict in ("met", "behind")]
     return [table.title, table.machine["target"], str(len(verdicts)), *spread, *counts]
 

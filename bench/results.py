@@ -69,6 +69,11 @@ class Table:
     machine: dict[str, str]
     rows: list[Row]
 
+    @property
+    def has_rivals(self) -> bool:
+        """Whether its ratios are against others, and not against our own call on another input."""
+        return any(row.ratio and not row.fastest_peer.startswith(OURS) for row in self.rows)
+
 
 def geometric_mean(rows: Iterable[Row]) -> float:
     ratios = [row.ratio for row in rows if row.ratio]

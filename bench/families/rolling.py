@@ -98,5 +98,8 @@ FAMILY = Family(
     contenders={OURS: ours, "bottleneck": bottleneck_, "numbagg": numbagg_, "polars": polars_, "pandas": pandas_},
     reference=reference,
     draw=_draw,
-    note="With NaNs, 1% of the values are missing and `min_count` is 1. numbagg's `var` and `std` always use `ddof=1`.",
+    note=(
+        "With NaNs, 1% of the values are missing and `min_count` is 1. numbagg's `var` and `std` always use `ddof=1`. "
+        "The reference is Bottleneck in float64, so an error in a float64 case is mostly its drift."
+    ),
 )

@@ -1,6 +1,7 @@
 """The lean kernel for a whole contiguous array."""
 
 from kernels.elements import FLOAT64, INT64, UINT8
+from kernels.jit.entry import STATE_BYTES
 from kernels.jit.routine import Task
 from kernels.operators import Reducer
 from kernels.reduce.runs import row_total
@@ -10,7 +11,6 @@ from kernels.vector import (
     Access,
     Pointer,
     Var,
-    ceil_divide,
     constant,
     convert,
     give,
@@ -33,17 +33,18 @@ def reduce_whole(task: Task, reducer: Reducer, accumulators: int) -> None:
     shared, total = partials != 0, Var(reducer.identity())
     first = task.index * piece
 
-    def stored() -> Totals:
-        return Totals.at(Pointer.at(partials, UINT8), reducer, ceil_divide(length, piece))
+    def stored(index: Value) -> Totals:
+        """Each piece has a cache line's room, so that threads do not write to the same one."""
+        return Totals.at(Pointer.at(partials, UINT8) + index * STATE_BYTES, reducer, 1)
 
     for start in loop(first, select(shared, minimum(first + 1, length), length), piece):
         own = row_total(reducer, row + start, minimum(piece, length - start), origin=start, accumulators=accumulators)
         with when(shared):
-            (stored() + task.index).store(own)
+            stored(task.index).store(own)
             give(0)
         total.value = reducer.merge(total.value, own)
     with when(shared):
         for index in loop(0, task.index):
-            total.value = reducer.merge(total.value, (stored() + index).load())
+            total.value = reducer.merge(total.value, stored(index).load())
     for slot, result in enumerate(leaves(reducer.finish(total.value, convert(length, FLOAT64), constant(0, FLOAT64)))):
         (results + slot).view(result.type).store(result)
