@@ -10,6 +10,7 @@ from kernels.reduce.totals import Totals
 from kernels.vector import (
     Access,
     Pointer,
+    Value,
     Var,
     constant,
     convert,
