@@ -113,7 +113,9 @@ def _chart(saved: list[Table], path: Path) -> None:
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}x")
     axes.set_xlabel("speed relative to the fastest peer in each case")
-    axes.set_yticks(range(len(saved)), [f"{t.title}: {mean:.1f}x" for t, mean in zip(saved, means, strict=True)])
+    axes.set_yticks(
+        range(len(saved)), [f"{t.title}: {mean:.1f}x".replace("`", "") for t, mean in zip(saved, means, strict=True)]
+    )
     axes.set_ylim(len(saved) - 0.5, -0.5)
     axes.grid(axis="x", color="#e4e4e4")
     axes.set_axisbelow(True)
