@@ -4,6 +4,7 @@ import math
 import numbers
 import operator
 import sys
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from dispatch.foreign import reader_for, shared_memory_of
 from kernels.elements import Element, element_of
+from kernels.vector import Access
 
 Array = NDArray[Any]
 
@@ -28,6 +30,12 @@ def as_writable(x: Any, argument: str) -> Array:
     if not array.flags.writeable:
         raise ValueError(f"{argument} is read-only")
     return array
+
+
+@lru_cache(maxsize=256)
+def access_of(dtype: np.dtype[Any], stride: int) -> Access:
+    """How a kernel reads an array of `dtype` whose lanes lie `stride` bytes apart."""
+    return Access.of(element_of(dtype), stride, swapped=not dtype.isnative)
 
 
 def whole_number(value: Any, argument: str, least: int = 0) -> int:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dispatch.arrays import Array, as_array, as_writable, scalar_of
+from dispatch.arrays import Array, access_of, as_array, as_writable, scalar_of
 from dispatch.operators import Compiled, OperatorLike, resolve
 from dispatch.selection import Settings, current, shortcuts
 from dispatch.threads import BATCH_BYTES, job
@@ -18,7 +18,6 @@ from kernels.elements import BOOL, FLOAT32, Element, element_of
 from kernels.elementwise import NAMES, TASK_BYTES, Operands, elementwise, in_place, plan_elementwise
 from kernels.jit.entry import Pacing, pair_caller
 from kernels.jit.routine import Routine
-from kernels.vector import Access
 
 Destination = TypeVar("Destination")
 _Layout = tuple[np.dtype[Any], tuple[int, ...]]  # type and strides
@@ -41,10 +40,7 @@ def prepare(
     runs = [(operands[0], 1)] + [(layout, len(list(run))) for layout, run in itertools.groupby(operands[1:])]
     layouts, counts = [out] + [layout for layout, _ in runs], [count for _, count in runs]
     table, tasks, strides = plan_elementwise(list(shape), [list(each[1]) for each in layouts], counts, element.size)
-    written, *read = (
-        Access.of(element_of(dtype), stride, swapped=not dtype.isnative)
-        for (dtype, _), stride in zip(layouts, strides, strict=True)
-    )
+    written, *read = (access_of(dtype, stride) for (dtype, _), stride in zip(layouts, strides, strict=True))
     groups = tuple(Operands(access, count > 1) for access, count in zip(read, counts, strict=True))
     routine = Routine(elementwise, settings.target, (op.function if isinstance(op, Compiled) else op, written, groups))
     work = size * element.computed.size * len(operands) * (1 if written.step == 1 else 4)

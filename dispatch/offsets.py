@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatch.arrays import Array, as_array
+from dispatch.arrays import Array, access_of, as_array
 from dispatch.selection import Settings
 from dispatch.threads import job
-from kernels.elements import element_of
 from kernels.jit.routine import Routine
 from kernels.odometer import groups_of
 from kernels.segments.offsets import CHECKED_BY_A_TASK, INVALID, SOME_EMPTY, check_offsets
@@ -36,12 +35,6 @@ class Segments(NamedTuple):
         return offsets, offsets.strides[0], len(offsets), ends, ends.strides[0], len(ends)
 
 
-@lru_cache(maxsize=256)
-def access_of(dtype: np.dtype[Any], stride: int) -> Access:
-    """How a kernel reads an array of `dtype` whose lanes lie `stride` bytes apart."""
-    return Access.of(element_of(dtype), stride, swapped=not dtype.isnative)
-
-
 def as_positions(value: Any, argument: str) -> Array:
     """`value` as a 1-d array of integers."""
     array = as_array(value, argument)
@@ -59,6 +52,15 @@ def checker(settings: Settings, segments: int, starts: Access, ends: Access | No
     """`check_offsets`, ready to run on this many segments."""
     routine, tasks = Routine(check_offsets, settings.target, (starts, ends)), groups_of(segments, CHECKED_BY_A_TASK)
     return job(routine, max(1, tasks), 16 * segments, settings.threads).run
+
+
+def plain_cuts(
+    dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
+) -> tuple[int, int, Access] | None:
+    """The number of segments, the stride and the access of such an array, or None if it cannot be offsets."""
+    if dtype.kind not in "iu" or len(shape) != 1 or not shape[0]:
+        return None
+    return shape[0] - 1, strides[0], access_of(dtype, strides[0])
 
 
 def _complaint(segments: Segments, length: int) -> str:

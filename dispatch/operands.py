@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.arrays import Array, as_array, checked_out, degrees_of_freedom, result_element, scalar_of
+from dispatch.arrays import Array, access_of, as_array, checked_out, degrees_of_freedom, result_element, scalar_of
 from dispatch.operators import Compiled, reducer_of
 from kernels.elements import FLOAT64, Element
 from kernels.jit.functions import UserFunction
+from kernels.reduce.source import Source
 from kernels.vector import each
 
 _TAKES_INITIAL = ("sum", "prod", "min", "max", "absmax")
@@ -42,6 +43,15 @@ def typed(op: str | Compiled, stored: Any, transform: UserFunction | None, skipn
         computed = each(lambda of: of.computed, element)
         return reducer_of(op, computed, skipna=skipna), wanted, computed
     return reducer, wanted, None
+
+
+def source_of(
+    op: str | Compiled, stored: Any, lane_strides: Sequence[int], widened: Any, transform: UserFunction | None = None
+) -> Source:
+    """How a kernel reads arrays of the `stored` types, given a plan's stride for each."""
+    strides = iter(lane_strides)
+    access = each(lambda dtype: access_of(dtype, next(strides)), stored)
+    return Source(access, transform, hides_filler=isinstance(op, Compiled), widened=widened)
 
 
 def check_initial(initial: Any, op: str | Compiled) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatch.operands import typed
+from dispatch.operands import source_of, typed
 from dispatch.operators import Compiled
 from dispatch.outputs import Outputs
 from dispatch.selection import Settings
@@ -17,9 +17,8 @@ from kernels.jit.functions import UserFunction
 from kernels.operators import Reducer
 from kernels.reduce.choice import main_routine, settling_routine, traits_of
 from kernels.reduce.plan import plan_reduction
-from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome
-from kernels.vector import Access, each, leaves
+from kernels.vector import each, leaves
 
 
 class Reduction(NamedTuple):
@@ -60,9 +59,7 @@ def prepare(
     item_bytes = sum(element.size for element in leaves(elements))
     traits = traits_of(reducer, item_bytes, settings.target)
     plan = plan_reduction(list(shape), list(map(list, strides)), reduced, traits)
-    lane_strides = iter(plan.lane_strides)
-    access = each(lambda of, type_: Access.of(of, next(lane_strides), swapped=not type_.isnative), elements, stored)
-    source = Source(access, transform, hides_filler=isinstance(op, Compiled), widened=widened)
+    source = source_of(op, stored, plan.lane_strides, widened, transform)
     outcome = Outcome(reducer, wanted, seeded)
 
     spread_out = max(item_bytes, min(64, abs(plan.lane_strides[0])))  # gaps between elements are read too

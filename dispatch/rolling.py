@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from dispatch.arrays import Array, as_array, one_axis, result_element, whole_number
+from dispatch.arrays import Array, access_of, as_array, one_axis, result_element, whole_number
 from dispatch.foreign import is_dask
 from dispatch.operands import checked_ddof
 from dispatch.operators import OperatorLike, resolve
@@ -19,7 +19,6 @@ from kernels.jit.routine import Routine
 from kernels.rolling.geometry import HEAD, Geometry, counts_values, find_columns, make_plan
 from kernels.rolling.kernel import emit_rolling
 from kernels.rolling.statistics import STATISTICS, statistic_for
-from kernels.vector import Access
 
 
 def rolling(
@@ -88,7 +87,7 @@ def _plan(
 
     layout = [shape[each] for each in order], [strides[each] for each in order], order.index(axis)
     _, _, stride, along = find_columns(*layout)
-    access = Access.of(element, stride, swapped=not x_dtype.isnative)
+    access = access_of(x_dtype, stride)
     options = (statistic, access, result, along, counts_values(shape[axis], window, min_count))
     bits = settings.target.vector_bits
     sizes = (bits // statistic.work.bits, bits // 8, statistic.chunk, statistic.total_registers)

@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatch.arrays import Array, one_axis
+from dispatch.arrays import Array, access_of, one_axis
 from dispatch.foreign import is_dask
-from dispatch.offsets import access_of, as_positions, checked_segments, checker
-from dispatch.operands import arrays_of, check_initial, scalars_of, typed
+from dispatch.offsets import as_positions, checked_segments, checker, plain_cuts
+from dispatch.operands import arrays_of, check_initial, scalars_of, source_of, typed
 from dispatch.operators import Compiled, Operator, OperatorLike, reducer_of, resolve
 from dispatch.outputs import Outputs
 from dispatch.selection import Settings, current
 from dispatch.threads import job
 from kernels.elements import FLOAT64, Element, element_of
 from kernels.operators import Reducer
-from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome
 from kernels.scan.assignment import Scan
 from kernels.scan.choice import scan_routine, traits_of
@@ -141,9 +140,7 @@ def _prepare(
     item_bytes = sum(element.size for element in leaves((elements, results)))
     traits, threads = traits_of(reducer, item_bytes, settings.target), settings.threads
     plan = plan_scan(list(shape), list(map(list, strides)), axis, reverse, cuts is not None, threads, traits)
-    lane_strides = iter(plan.lane_strides)
-    access = each(lambda type_: access_of(type_, next(lane_strides)), stored)
-    source = Source(access, hides_filler=isinstance(op, Compiled), widened=widened)
+    source = source_of(op, stored, plan.lane_strides, widened)
     form = Scan(source, Outcome(reducer, results, seeded), exclusive, cuts)
     routine = scan_routine(form, plan.loop, reverse, settings.target)
     run = job(routine, plan.tasks, size * item_bytes * reducer.cost, threads).run
@@ -202,9 +199,9 @@ def _plain_segment_scan(
     offsets_strides: tuple[int, ...],
 ) -> Callable[[Array, Array], Array | None] | None:
     """Like `plain_scan`, with the check of the offsets."""
-    if offsets_type.kind not in "iu" or len(offsets_shape) != 1 or not offsets_shape[0]:
+    if not (cuts := plain_cuts(offsets_type, offsets_shape, offsets_strides)):
         return None
-    count, stride, access = offsets_shape[0] - 1, offsets_strides[0], access_of(offsets_type, offsets_strides[0])
+    count, stride, access = cuts
     if not (run := plain_scan(settings, op, stored, shape, strides, axis, exclusive, False, skipna, None, access)):
         return None
     check, length = checker(settings, count, access, None), shape[axis]

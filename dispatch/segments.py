@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatch.arrays import Array, one_axis
-from dispatch.offsets import Segments, access_of, checked_segments, checker
-from dispatch.operands import arrays_of, check_initial, checked_ddof, scalars_of, typed
+from dispatch.arrays import Array, access_of, one_axis
+from dispatch.offsets import Segments, checked_segments, checker, plain_cuts
+from dispatch.operands import arrays_of, check_initial, checked_ddof, scalars_of, source_of, typed
 from dispatch.operators import Compiled, Operator, OperatorLike, resolve
 from dispatch.outputs import Outputs
 from dispatch.reduction_plans import prepare
@@ -18,7 +18,6 @@ from dispatch.threads import job
 from kernels.elements import INT64, Element, element_of
 from kernels.jit.routine import Routine
 from kernels.operators import OPERATORS, Reducer
-from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome
 from kernels.segments.offsets import INVALID, SOME_EMPTY
 from kernels.segments.plan import plan_segments
@@ -95,9 +94,7 @@ def _prepare(
 
     item_bytes, target = sum(element.size for element in leaves(elements)), settings.target
     plan = plan_segments(list(shape), list(map(list, strides)), axis, segments, covered, item_bytes, reducer, target)
-    lane_strides = iter(plan.lane_strides)
-    access = each(lambda type_: access_of(type_, next(lane_strides)), stored)
-    source = Source(access, hides_filler=isinstance(op, Compiled), widened=widened)
+    source = source_of(op, stored, plan.lane_strides, widened)
     form = Segmented(
         source, Outcome(reducer, results, seeded), starts, ends, None if reducer.skip_nan else _ONLY.get(op)
     )
@@ -125,10 +122,11 @@ def plain_reduce(
     Offsets are `trusted` if they are known to be valid, with no empty segment.
     """
     resolve(op, OPERATORS)
-    if offsets_type.kind not in "iu" or len(offsets_shape) != 1 or not offsets_shape[0]:
+    if not (cuts := plain_cuts(offsets_type, offsets_shape, offsets_strides)):
         return None
-    axis, count, stride = one_axis(axis, len(shape)), offsets_shape[0] - 1, offsets_strides[0]
-    length, access = shape[axis], access_of(offsets_type, stride)
+    count, stride, access = cuts
+    axis = one_axis(axis, len(shape))
+    length = shape[axis]
     _, outputs, run, longest = _prepare(
         settings, op, stored, shape, (strides,), axis, skipna, None, False, count, length, access, None
     )

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from dispatch.arrays import Array, as_array, axes_of, result_element, scalar_of, whole_number
+from dispatch.arrays import Array, access_of, as_array, axes_of, result_element, scalar_of, whole_number
 from dispatch.foreign import is_dask
 from dispatch.operators import OperatorLike, resolve
 from dispatch.reduction import reduce
@@ -17,7 +17,6 @@ from dispatch.sliding import Plan, memory_order, plan_of
 from dispatch.threads import job
 from kernels.elements import element_of
 from kernels.jit.routine import Routine
-from kernels.vector import Access
 from kernels.window.bands import Bands
 from kernels.window.folds import fold_for
 from kernels.window.kernel import emit_window
@@ -206,7 +205,7 @@ def _plan(
             f"window={window!r} with dilation={dilation!r} reaches so far into the padding"
             f" that it needs {layout.scratch_bytes >> 20} MB of working memory"
         )
-    access = Access.of(element, ordered[-1].x_stride, swapped=not x_dtype.isnative)
+    access = access_of(x_dtype, ordered[-1].x_stride)
     if bands:
         routine = Routine(emit_stencil, settings.target, (fold, access, result, bands.shape))
     else:

@@ -67,20 +67,14 @@ class Sink:
         initial = each(lambda element: task.pointer(element).load(), self._reducer.result) if outcome.seeded else None
         self._seed = None if initial is None else self._reducer.seed(initial)
 
-    def write(
-        self, total: State, elements: Value, ddof: Value, at: Operand, count: Value | None = None, stride: Operand = 1
-    ) -> None:
-        """Store the results of totals over `elements` elements, at index `at` and every `stride`th after it."""
-        self.store(self.finish(total, elements, ddof), width(total), at, count, stride)
-
     def finish(self, total: State, elements: Value, ddof: Value) -> Any:
-        """The first half of `write`: the results, in the operator's own types."""
+        """The results of totals over `elements` elements, in the operator's own types."""
         if self._seed is not None:
             total = self._reducer.merge(each(lambda value: value.spread(width(total)), self._seed), total)
         return self._reducer.finish(total, convert(elements, FLOAT64), ddof)
 
     def store(self, results: Any, lanes: int, at: Operand, count: Value | None = None, stride: Operand = 1) -> None:
-        """The second half of `write`."""
+        """Store what `finish` gave, at index `at` and every `stride`th after it."""
         for output, result in zip(leaves(self._outputs), leaves(results), strict=True):
             _scatter(output + at, convert(result, output.type).spread(lanes), count, stride)
 
