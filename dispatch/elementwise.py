@@ -4,15 +4,16 @@ import itertools
 import math
 import mmap
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dispatch.arrays import Array, access_of, as_array, as_writable, scalar_of
+from dispatch.memos import remembered, repeatable
 from dispatch.operators import Compiled, OperatorLike, resolve
-from dispatch.selection import Settings, current, shortcuts
+from dispatch.selection import Settings, current
 from dispatch.threads import BATCH_BYTES, job
 from kernels.elements import BOOL, FLOAT32, Element, element_of
 from kernels.elementwise import NAMES, TASK_BYTES, Operands, elementwise, in_place, plan_elementwise
@@ -25,6 +26,7 @@ _Array = tuple[np.dtype[Any], tuple[int, ...], tuple[int, ...]]  # type, shape a
 
 _MOST_LAYOUTS = 8  # each is compiled into the loop
 _SHORT_ROW, _WIDE_ROW = 64, 1024
+_NUMBERS = (bool, int, float)
 _ndarray = np.ndarray
 _may_share: Callable[..., bool] = np.may_share_memory
 
@@ -47,7 +49,7 @@ def prepare(
     return partial(job(routine, tasks, work, settings.threads).run, np.array(table, np.int64))
 
 
-@shortcuts("pair_calls", arrays=2)
+@remembered
 def combine(dst: Destination, src: Any, op: OperatorLike, *, dtype: Any = None) -> Destination:
     """`dst[i] = op(dst[i], src[i])` in place, for "sum", "prod", "min", "max", "subtract" or an `Operator`.
 
@@ -70,13 +72,17 @@ def combine(dst: Destination, src: Any, op: OperatorLike, *, dtype: Any = None) 
     ]
     if len(sources) == 1 and isinstance(resolved, str) and target.flags.forc:
         pair = _pair_call(settings, resolved, target.dtype, sources[0].dtype)
-        if pair and pair(target, sources[0]) is not NotImplemented:
-            return dst
+        if pair and (done := repeatable(pair, target, *sources, any_layout=True)) is not NotImplemented:
+            return done if target is dst else dst
     for index, source in enumerate(sources):
         if _may_share(target, source) and _placement(source) != _placement(target) and _may_share(target, source, 1000):
             sources[index] = source.copy(order="K")
-    _run(settings, resolved, target, sources)
-    return dst
+    run = _combiner(settings, resolved, *[(each.dtype, each.shape, each.strides) for each in (target, *sources)])
+    if type(src) in _NUMBERS:
+        done = repeatable(lambda array: (run(array, sources), array)[1], target)
+    else:
+        done = repeatable(lambda array, *arrays: (run(array, arrays), array)[1], target, *sources)
+    return done if target is dst else dst
 
 
 def _check_types(op: str | Compiled, dst: np.dtype[Any], src: np.dtype[Any]) -> tuple[Element, Element]:
@@ -96,9 +102,7 @@ def _pair_call(settings: Settings, op: str, dst: np.dtype[Any], src: np.dtype[An
         return None
     routine = Routine(in_place, settings.target, (op, ours, theirs))
     paced = Pacing(TASK_BYTES // ours.size, ours.computed.size + theirs.computed.size, BATCH_BYTES, settings.threads)
-    call = pair_caller(routine.address(), ours.size, theirs.size, paced)
-    settings.pair_calls.setdefault(op, {}).setdefault(dst, {})[src] = call
-    return call
+    return pair_caller(routine.address(), ours.size, theirs.size, paced)
 
 
 def _read_as(buffer: Any, dtype: Any, argument: str) -> Any:
@@ -133,7 +137,7 @@ def _source(given: Any, dst: Array, dtype: Any, *, listed: bool) -> Array:
         raise TypeError(
             f"src is a list that holds {given!r:.40}, which is ambiguous; pass np.array(src), or a list of arrays"
         )
-    if type(given) in (bool, int, float):
+    if type(given) in _NUMBERS:
         element = element_of(dst.dtype, "dst")
         if abs(given) == math.inf and not element.has_infinity:  # `scalar_of` would take it for the largest value
             raise ValueError(f"src={given!r} does not fit {element}")
@@ -153,7 +157,7 @@ def _placement(array: Array) -> tuple[Any, ...]:
 @lru_cache(maxsize=1024)
 def _combiner(
     settings: Settings, op: str | Compiled, dst: _Array, *sources: _Array
-) -> Callable[[Array, list[Array]], Any]:
+) -> Callable[[Array, Sequence[Array]], Any]:
     """Check a call on arrays like these, and prepare it."""
     dtype, shape, strides = dst
     if all(shape) and _overlaps_itself(*dst):
@@ -204,12 +208,12 @@ def _dense_strides(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, .
     return tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) * (length > 1) for axis, length in enumerate(shape))
 
 
-def _run(settings: Settings, op: str | Compiled, dst: Array, sources: list[Array]) -> None:
+def _run(settings: Settings, op: str | Compiled, dst: Array, sources: Sequence[Array]) -> None:
     _combiner(settings, op, *[(each.dtype, each.shape, each.strides) for each in (dst, *sources)])(dst, sources)
 
 
 def _with_repeated_row(
-    settings: Settings, op: str | Compiled, row: tuple[int, ...], dst: Array, sources: list[Array]
+    settings: Settings, op: str | Compiled, row: tuple[int, ...], dst: Array, sources: Sequence[Array]
 ) -> None:
     """Combine one short row with all of `dst`. Repeated into a long row, it fills whole vectors."""
     repeats, flat = _WIDE_ROW // math.prod(row) // 16 * 16, dst.reshape(-1)
@@ -219,7 +223,7 @@ def _with_repeated_row(
     _run(settings, op, flat[:rest], [each[:rest] for each in wide])
 
 
-def _run_in_turns(settings: Settings, op: str | Compiled, dst: Array, sources: list[Array]) -> None:
+def _run_in_turns(settings: Settings, op: str | Compiled, dst: Array, sources: Sequence[Array]) -> None:
     """Fold a few sources at a time into a copy of `dst`, which may be one of them, and round once."""
     total = dst.astype(element_of(dst.dtype).computed.dtype)
     for first in range(0, len(sources), _MOST_LAYOUTS):

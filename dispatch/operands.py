@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dispatch.arrays import Array, access_of, as_array, checked_out, degrees_of_freedom, result_element, scalar_of
-from dispatch.operators import Compiled, reducer_of
+from dispatch.operators import Compiled, label_of, reducer_of
 from kernels.elements import FLOAT64, Element
 from kernels.jit.functions import UserFunction
 from kernels.reduce.source import Source
@@ -63,8 +63,7 @@ def check_initial(initial: Any, op: str | Compiled) -> None:
 def checked_ddof(ddof: Any, op: str | Compiled) -> float:
     """`ddof` as a float, which is 0 unless `op` has a use for it."""
     if (freedom := degrees_of_freedom(ddof)) and op not in ("var", "std"):
-        label = repr(op) if isinstance(op, str) else op.function.name
-        raise ValueError(f"ddof={ddof!r} goes only with var and std, not op={label}")
+        raise ValueError(f"ddof={ddof!r} goes only with var and std, not op={label_of(op)}")
     return freedom
 
 

@@ -65,6 +65,11 @@ def resolve(op: OperatorLike, names: Collection[str], *, functions: bool = True)
     raise (TypeError if name is None else ValueError)(f"op={op!r} is not one of {choices}")
 
 
+def label_of(op: str | Compiled) -> str:
+    """How an error names a resolved `op`."""
+    return repr(op) if isinstance(op, str) else op.function.name
+
+
 def reducer_of(op: str | Compiled, element: Any, *, skipna: bool) -> Reducer:
     """The kernels' record for a resolved `op` over an Element, or over a tuple of them for a user's operator."""
     if isinstance(op, Compiled):

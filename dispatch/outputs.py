@@ -8,6 +8,7 @@ import numpy as np
 
 from dispatch.arrays import Array
 from dispatch.operands import checked_outs
+from kernels.jit.memo import repeatable
 from kernels.odometer import dense_steps, memory_order
 from kernels.vector import leaves
 
@@ -34,14 +35,47 @@ class Outputs:
             for dtype, _, gaps in self.layouts
         ]
 
+    def filled_by(self, run: Callable[..., Any], inputs: Sequence[Array], out: Any, *rest: Any) -> Any:
+        """What a `remembered` call returns for the results that `run(*inputs, *results, *rest)` writes.
+
+        Later calls get the same `rest`, so it holds no scratch memory and nothing that came from the caller's arrays.
+        """
+        if out is None and not self._several:
+            new, shape = self.makers[0], self.shape
+
+            def into_new(*inputs: Array) -> Any:
+                run(*inputs, result := new(), *rest)
+                return result if shape else result[()]
+
+            return repeatable(into_new, *inputs)
+        if out is None:
+            return repeatable(partial(self._into_several, run, rest), *inputs)
+        outs = self._checked(out)
+        filled = self._in_place_of(outs, inputs)
+        if filled[0] is out:
+            return repeatable(lambda *arrays: (run(*arrays, *rest), arrays[-1])[1], *inputs, out)
+        run(*inputs, *filled, *rest)
+        for array, own in zip(outs, filled, strict=True):
+            if array is not own:
+                np.copyto(array, own, casting="unsafe")
+        return out
+
+    def _into_several(self, run: Callable[..., Any], rest: tuple[Any, ...], *inputs: Array) -> tuple[Any, ...]:
+        run(*inputs, *(results := [make() for make in self.makers]), *rest)
+        return tuple(results if self.shape else [result[()] for result in results])
+
+    def _in_place_of(self, outs: list[Array], inputs: Sequence[Array]) -> list[Array]:
+        """Each of `outs` that a kernel can write to, and new arrays for the rest."""
+        return [
+            array if _takes_results(array.transpose(self._order), result.dtype, inputs) else make()
+            for array, result, make in zip(outs, self._results, self.makers, strict=True)
+        ]
+
     def open(self, out: Any, inputs: Sequence[Array]) -> list[Array]:
         """The arrays for a kernel to fill: those of `out`, once it is checked, unless they need a copy."""
         if out is None:
             return [make() for make in self.makers]
-        return [
-            array if _takes_results(array.transpose(self._order), result.dtype, inputs) else make()
-            for array, result, make in zip(self._checked(out), self._results, self.makers, strict=True)
-        ]
+        return self._in_place_of(self._checked(out), inputs)
 
     def close(self, filled: list[Array], out: Any) -> Any:
         """The call's result."""

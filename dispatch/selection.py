@@ -2,17 +2,16 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numba
 
 from kernels.jit import host
-from kernels.jit.entry import Function, with_shortcuts
 from kernels.jit.pool import MOST_THREADS
 from kernels.targets import Target
 
@@ -23,9 +22,6 @@ class Settings:
 
     target: Target
     threads: int
-    # Prepared calls by op and then by each array's type, as `shortcuts` reads them.
-    whole_array_calls: dict[Any, Any] = field(default_factory=dict, repr=False)
-    pair_calls: dict[Any, Any] = field(default_factory=dict, repr=False)
 
 
 _settings = cache(Settings)
@@ -53,13 +49,8 @@ FORCED_TARGET = os.environ.get("DISPATCH_TARGET")
 AT_IMPORT = _settings(
     host.runnable_target(FORCED_TARGET, "DISPATCH_TARGET") if FORCED_TARGET else host.runnable()[0], _default_threads()
 )
-_current = ContextVar("settings", default=AT_IMPORT)
-current = _current.get
-
-
-def shortcuts(table: str, arrays: int) -> Callable[[Function], Function]:
-    """Decorate a public call so that it first looks for a prepared one in this field of the current `Settings`."""
-    return with_shortcuts(_current, table, arrays)
+IN_FORCE = ContextVar("settings", default=AT_IMPORT)
+current = IN_FORCE.get
 
 
 def target() -> str:
@@ -92,7 +83,7 @@ def use(target: str | None = None, threads: int | None = None) -> Iterator[None]
     'generic'
     """
     outer = current()
-    token = _current.set(
+    token = IN_FORCE.set(
         _settings(
             outer.target if target is None else host.runnable_target(target),
             outer.threads if threads is None else _thread_count(threads, "threads"),
@@ -101,4 +92,4 @@ def use(target: str | None = None, threads: int | None = None) -> Iterator[None]
     try:
         yield
     finally:
-        _current.reset(token)
+        IN_FORCE.reset(token)

@@ -33,13 +33,24 @@ def type_of(instance: Value) -> Value:
     return Pointer.at(instance + object.__basicsize__, INT64)[-1]
 
 
+def tuple_items(instance: Value) -> tuple[Pointer, Value]:
+    """A tuple's items, and how many there are."""
+    return Pointer.at(instance + tuple.__basicsize__, INT64), Pointer.at(instance + object.__basicsize__, INT64)[0]
+
+
 class ArrayObject:
     """The fields of an ndarray, as NumPy's stable C interface lays them out."""
 
     def __init__(self, instance: Value) -> None:
         fields = Pointer.at(instance + object.__basicsize__, INT64)
         self.data, self.dtype, self.shape = fields[0], fields[5], Pointer.at(fields[2], INT64)
+        self.strides = Pointer.at(fields[3], INT64)
         self.rank, self.flags = (convert((fields + word).view(INT32).load(), INT64) for word in (1, 6))
+
+    @property
+    def item_bytes(self) -> Value:
+        """`itemsize`, which NumPy 2 keeps after a type's class, its four codes, its number and its flags."""
+        return Pointer.at(self.dtype + object.__basicsize__, INT64)[3]
 
     def size(self) -> Value:
         """The number of elements."""

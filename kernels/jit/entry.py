@@ -11,12 +11,12 @@ import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from kernels.elements import FLOAT64, INT32, INT64
-from kernels.jit import backend, cpython, pool
+from kernels.jit import backend, cpython, memo, pool
 from kernels.jit.cpython import C_ORDER, FORTRAN_ORDER, WRITABLE, ArrayObject, bound_words, type_of
 from kernels.targets import GENERIC
 from kernels.vector import Pointer, Value, Var, ceil_divide, constant, either, give, loop, select, stack, when
@@ -185,32 +185,10 @@ def _emit_pair(name: str) -> None:
         give(_new_reference(instances[0]))
 
 
-def _emit_shortcut(name: str) -> None:
-    with function(f"{name}_shortcut", 4) as (bound, objects, count, keywords):
-        in_full, arrays, variable, attribute, array_type, str_type, declined = bound_words(bound, 7)
-        arguments, found, slot = Pointer.at(objects, INT64), Var(0), stack(INT64, 1)
-        with when((count == arrays + 1) & (keywords == 0)), when(type_of(arguments[arrays]) == str_type):
-            call("PyContextVar_Get", variable, 0, slot.address, returns=INT32)
-            table = call("PyObject_GetAttr", slot[0], attribute)
-            call("Py_DecRef", slot[0])
-            call("Py_DecRef", table)  # the variable's value still holds it
-            found.value = call("PyDict_GetItem", table, arguments[arrays])
-            for index in loop(0, arrays):
-                for known in either((found.value != 0) & (type_of(arguments[index]) == array_type)):
-                    found.value = (
-                        call("PyDict_GetItem", found.value, ArrayObject(arguments[index]).dtype) if known else 0
-                    )
-        with when(found.value != 0):
-            result = call("PyObject_Vectorcall", found.value, objects, arrays, 0)
-            with when(result != declined):
-                give(result)
-            call("Py_DecRef", result)
-        give(call("PyObject_Vectorcall", in_full, objects, count, keywords))
-
-
 def _emit(name: str) -> None:
     pool.emit_share(f"{name}_share")
-    for emit in (_emit_launch, _emit_whole, _emit_pair, _emit_shortcut):
+    memo.emit_memo(f"{name}_memo")
+    for emit in (_emit_launch, _emit_whole, _emit_pair):
         emit(name)
 
 
@@ -260,19 +238,11 @@ def pair_caller(routine: int, dst_size: int, src_size: int, pacing: Pacing) -> C
     return cpython.builtin(_method("pair", cpython.POSITIONAL), *linkage, *pacing)
 
 
-def with_shortcuts(variable: ContextVar[Any], attribute: str, arrays: int) -> Callable[[Function], Function]:
-    """Make `f(*ndarrays, "op")` skip Python, which would cost more than a short kernel does.
-
-    The decorated function looks in the dict `getattr(variable.get(), attribute)` under the op and then each array's
-    dtype, and calls what it finds with the arrays. All other calls, and those that give NotImplemented, go to `f`.
-    """
-
-    def decorate(in_full: Any) -> Any:
-        full = inspect.signature(in_full)
-        bare = [parameter.replace(annotation=full.empty) for parameter in full.parameters.values()]
-        doc = f"{in_full.__name__}{inspect.Signature(bare)}\n--\n\n{inspect.getdoc(in_full) or ''}"
-        described = _method("shortcut", cpython.KEYWORDS, in_full.__name__, doc)
-        values = (in_full, arrays, variable, sys.intern(attribute), np.ndarray, str, NotImplemented)
-        return cpython.builtin(described, *values, module=in_full.__module__)
-
-    return decorate
+def with_memo(in_full: Function, variable: ContextVar[Any], identify: Callable[[Any], Any]) -> Function:
+    """`in_full` behind a built-in that remembers what it returns through `memo.repeatable`. See `memo.Bound`."""
+    full = inspect.signature(in_full)
+    bare = [parameter.replace(annotation=full.empty) for parameter in full.parameters.values()]
+    doc = f"{in_full.__name__}{inspect.Signature(bare)}\n--\n\n{inspect.getdoc(in_full) or ''}"
+    described = _method("memo", cpython.KEYWORDS, in_full.__name__, doc)
+    bound = memo.Memo().bound(in_full, variable, identify)
+    return cast(Function, cpython.builtin(described, *bound, module=in_full.__module__))

@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Callable, Hashable
 from functools import cache
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numba
@@ -47,7 +47,8 @@ class UserFunction:
     @staticmethod
     def of(scalar: Callable[..., Any]) -> "UserFunction":
         """The one object for this code and the values that it reads now, so that kernels can be cached by it."""
-        scalar = scalar.py_func if is_jitted(scalar) else scalar  # type: ignore[attr-defined]
+        if not isinstance(scalar, (FunctionType, BuiltinFunctionType)) and is_jitted(scalar):  # which is slow to ask
+            scalar = scalar.py_func  # type: ignore[attr-defined]
         key = fingerprint(scalar)
         known = _known.get(key) or _known.setdefault(key, UserFunction(scalar))
         known._scalar = scalar  # what an earlier twin captured may have changed since
