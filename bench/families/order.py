@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,8 @@ def _sorted(rng: np.random.Generator, size: int) -> np.ndarray:
     return np.sort(rng.random(size)) * 100
 
 
-def _few(rng: np.random.Generator, size: int) -> np.ndarray:
-    return (rng.random(16) * 100)[rng.integers(0, 16, size)]
+def _few(rng: np.random.Generator, size: int, count: int = 16) -> np.ndarray:
+    return (rng.random(count) * 100)[rng.integers(0, count, size)]
 
 
 def _nearly_sorted(rng: np.random.Generator, size: int) -> np.ndarray:
@@ -26,23 +27,42 @@ def _nearly_sorted(rng: np.random.Generator, size: int) -> np.ndarray:
 
 
 _FILLS = {"random": None, "sorted": _sorted, "16 values": _few, "99% sorted": _nearly_sorted}
+_DRAWN_FILLS = _FILLS | {
+    "2 values": functools.partial(_few, count=2),
+    "1000 values": functools.partial(_few, count=1000),
+    "falling": lambda rng, size: _sorted(rng, size)[::-1],
+    "in 8 runs": lambda rng, size: np.concatenate([np.sort(run) for run in np.array_split(rng.random(size) * 100, 8)]),
+}
 
 
 def _nearer_zero(a: float, b: float) -> bool:
     return abs(a) < abs(b)
 
 
-def _case(call: str, dtype: str, length: int, values: str = "random", order: str = "ascending") -> Case:
-    x = Array((length,), dtype, fill=_sorted if call == "merge" else _FILLS[values])
-    inputs = (x, dataclasses.replace(x, seed=1)) if call == "merge" else (x,)
+def _in_order(x: Array, descending: bool) -> np.ndarray:
+    values = x()
+    return values[np.argsort(values.astype(np.float64) * (-1 if descending else 1))]
+
+
+def _case(
+    call: str, dtype: str, length: int, values: str = "random", order: str = "ascending", layout: str = "C"
+) -> Case:
+    x = Array((length,), dtype, layout, fill=_DRAWN_FILLS[values])
+    inputs: tuple[Any, ...] = (x,)
+    if call == "merge":
+        inputs = tuple(
+            functools.partial(_in_order, dataclasses.replace(x, seed=seed), order == "descending") for seed in (0, 1)
+        )
     goal = _SMALL if length <= 5000 else _MATCH if call == "sort" else Goal()
     name = f"{call} {x} {values}" + f" {order}" * (order != "ascending")
-    return Case(name, inputs, {"call": call, "order": order}, goal, tolerance=0)
+    return Case(name, inputs, {"call": call, "order": order}, goal, tolerance=0, nbytes=len(inputs) * x.nbytes)
 
 
 def _draw(rng: np.random.Generator) -> Case:
-    x = draw_array(rng, ranks=(1,), max_bytes=8 * MB)
-    return _case(pick(rng, ("sort", "argsort", "merge")), x.dtype, x.shape[0], pick(rng, tuple(_FILLS)))
+    call, order = pick(rng, ("sort", "argsort", "merge")), pick(rng, ("ascending",) * 3 + ("descending",))
+    layouts = ("C",) if call == "merge" else ("C",) * 6 + ("sliced", "reversed")
+    x = draw_array(rng, ranks=(1,), layouts=layouts, max_bytes=8 * MB)
+    return _case(call, x.dtype, x.shape[0], pick(rng, ("random", "random", *_DRAWN_FILLS)), order, x.layout)
 
 
 def _reference(case: Case, *arrays: np.ndarray) -> np.ndarray:
@@ -61,7 +81,9 @@ def _ours(case: Case, *arrays: np.ndarray) -> Call:
 
 def _numpy(case: Case, x: np.ndarray, *others: np.ndarray) -> Iterator[Call]:
     call, order = case.params["call"], case.params["order"]
-    if order != "ascending":
+    if order == "descending" and call != "argsort":
+        yield lambda: _in_place(np.concatenate((x, *others)), "quicksort")[::-1]
+    elif order != "ascending":
         key = np.negative if order == "descending" else np.abs
         peers.require(call == "argsort")
         yield lambda: np.argsort(key(x), kind="stable")
@@ -90,6 +112,7 @@ def _torch(case: Case, x: np.ndarray, *others: np.ndarray) -> Call:
 def _polars(case: Case, x: np.ndarray, *others: np.ndarray) -> Call:
     series, order = peers.to_polars(x), case.params["order"]
     if others:
+        peers.require(order == "ascending")
         left, right = series.to_frame("x"), peers.to_polars(others[0]).to_frame("x")
         return lambda: left.merge_sorted(right, "x").to_series()
     if order == "by function":
@@ -113,7 +136,7 @@ def _merge_loop(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
 def _numba(case: Case, x: np.ndarray, *others: np.ndarray) -> Call:
     import numba
 
-    peers.require(others)
+    peers.require(others and case.params["order"] == "ascending")
     loop, a, b = numba.njit(_merge_loop), peers.for_numba(x), others[0]
     return lambda: loop(a, b, np.empty(len(a) + len(b), a.dtype))
 

@@ -11,11 +11,20 @@ from bench.model import OURS, Call, Case, Family
 _LONG = (1_000_000,)
 
 
-def case(op: str, shape: tuple[int, ...], window: int, axis: int = 0, dtype: str = "float64", **more: Any) -> Case:
+def case(
+    op: str,
+    shape: tuple[int, ...],
+    window: int,
+    axis: int = 0,
+    dtype: str = "float64",
+    center: bool = False,
+    **more: Any,
+) -> Case:
     """With `nans`, a window needs only one value."""
     x = Array(shape, dtype, **more)
     name = f"{op} {x} window {window}" + f" axis {axis}" * (len(shape) > 1) + " NaNs" * bool(x.nans)
-    return Case(name, (x,), {"op": op, "window": window, "axis": axis, "min_count": 1 if x.nans else window})
+    params = {"op": op, "window": window, "axis": axis, "min_count": 1 if x.nans else window, "center": center}
+    return Case(name + " centred" * center, (x,), params)
 
 
 def _arguments(case: Case) -> tuple[str, int, int, int]:
@@ -25,8 +34,8 @@ def _arguments(case: Case) -> tuple[str, int, int, int]:
 def ours(case: Case, x: np.ndarray) -> Call:
     import dispatch
 
-    op, window, axis, min_count = _arguments(case)
-    return lambda: dispatch.rolling(x, op, window, axis, min_count=min_count)
+    (op, window, axis, min_count), center = _arguments(case), case.params["center"]
+    return lambda: dispatch.rolling(x, op, window, axis, min_count=min_count, center=center)
 
 
 def bottleneck_(case: Case, x: np.ndarray) -> Call:
@@ -34,6 +43,7 @@ def bottleneck_(case: Case, x: np.ndarray) -> Call:
 
     op, window, axis, min_count = _arguments(case)
     peers.require(x.dtype.name in ("float32", "float64", "int32", "int64"), "type")
+    peers.require(not case.params["center"])
     move = getattr(bottleneck, f"move_{op}")
     return lambda: move(x, window, min_count, axis)
 
@@ -42,7 +52,7 @@ def numbagg_(case: Case, x: np.ndarray) -> Call:
     import numbagg
 
     op, window, axis, min_count = _arguments(case)
-    peers.require(op not in ("min", "max"))
+    peers.require(op not in ("min", "max") and not case.params["center"])
     move, x = getattr(numbagg, f"move_{op}"), peers.for_numba(x)  # its var and std have ddof=1: the same work
     return lambda: move(x, window=window, min_count=min_count, axis=axis)
 
@@ -52,7 +62,7 @@ def polars_(case: Case, x: np.ndarray) -> Call:
     series = peers.to_polars(x)
     move = getattr(series.fill_nan(None) if min_count < window else series, f"rolling_{op}")
     ddof = {"ddof": 0} if op in ("var", "std") else {}
-    return lambda: move(window, min_samples=min_count, **ddof)
+    return lambda: move(window, min_samples=min_count, center=case.params["center"], **ddof)
 
 
 def pandas_(case: Case, x: np.ndarray) -> Call:
@@ -60,7 +70,7 @@ def pandas_(case: Case, x: np.ndarray) -> Call:
 
     op, window, axis, min_count = _arguments(case)
     peers.require(x.ndim <= 2 and axis == 0 and not peers.is_narrow(x))
-    move = getattr(pandas.DataFrame(x).rolling(window, min_count), op)
+    move = getattr(pandas.DataFrame(x).rolling(window, min_count, case.params["center"]), op)
     return (lambda: move(ddof=0)) if op in ("var", "std") else move
 
 
@@ -69,16 +79,20 @@ def reference(case: Case, x: np.ndarray) -> np.ndarray:
     import bottleneck
 
     op, window, axis, min_count = _arguments(case)
-    return getattr(bottleneck, f"move_{op}")(x.astype(np.float64), window, min_count, axis)
+    ahead, series = (window - 1) // 2 * case.params["center"], np.moveaxis(x.astype(np.float64), axis, -1)
+    padded = np.pad(series, [(0, 0)] * (x.ndim - 1) + [(0, ahead)], constant_values=np.nan)
+    return np.moveaxis(getattr(bottleneck, f"move_{op}")(padded, window, min_count)[..., ahead:], -1, axis)
 
 
 def _draw(rng: np.random.Generator) -> Case:
-    x = draw_array(rng, dtypes=("float32", "float64") * 3 + ("int32", "int64"), ranks=(1, 1, 2, 2, 3))
+    x = draw_array(
+        rng, dtypes=("float32", "float64") * 5 + ("float16", "uint8", "int32", "int64"), ranks=(1, 1, 2, 2, 3)
+    )
     axis = int(rng.integers(len(x.shape)))
-    window = log_uniform(rng, 2, max(2, min(10_000, x.shape[axis] // 2)))
+    window = log_uniform(rng, 2, max(2, min(100_000, x.shape[axis])))
     nans = 0.01 if x.dtype.startswith("float") and rng.random() < 0.3 else 0.0
     op = pick(rng, ("sum", "mean", "min", "max", "var", "std"))
-    return case(op, x.shape, window, axis, x.dtype, layout=x.layout, nans=nans)
+    return case(op, x.shape, window, axis, x.dtype, bool(rng.random() < 0.1), layout=x.layout, nans=nans)
 
 
 FAMILY = Family(

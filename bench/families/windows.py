@@ -1,74 +1,111 @@
 """`reduce_window`: pooling, and max and box filters on images and volumes."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bench import peers
-from bench.inputs import Array, log_uniform, pick
+from bench.inputs import Array, draw_array, log_uniform, pick
 from bench.model import OURS, Call, Case, Family
 
-
-def _case(label: str, op: str, x: Array, axes: range, window: int, stride: int, padding: int, mode: str) -> Case:
-    name = f"{op} {label} {'x'.join([str(window)] * len(axes))}" + f"/{stride}" * (stride > 1) + f" {x}"
-    sizes = {"window": window, "strides": stride, "padding": padding, "axis": tuple(axes), "mode": mode}
-    return Case(name, (x,), {"op": op, **sizes}, tolerance=1e-4)
+_EXTREMES = {"max": -np.inf, "min": np.inf}  # and their identities
+_SCIPY_MODES = {"constant": "constant", "edge": "nearest", "reflect": "mirror", "symmetric": "reflect", "wrap": "wrap"}
+_OPENCV_MODES = {"constant": "CONSTANT", "edge": "REPLICATE", "reflect": "REFLECT_101", "symmetric": "REFLECT"}
 
 
-def pool(op: str, x: Array, window: int, stride: int, padding: int = 0, *, channels_last: bool = False) -> Case:
+class Sizes(NamedTuple):
+    """The arguments after `x`. Those in tuples have an entry for each of the `axes`."""
+
+    op: str
+    axes: tuple[int, ...]
+    window: tuple[int, ...]
+    strides: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: int = 1
+    mode: str = "constant"
+
+    @property
+    def is_filter(self) -> bool:
+        """Whether each cell has a result, from a solid window around it."""
+        centred = all(side == 2 * pad + 1 for side, pad in zip(self.window, self.padding, strict=True))
+        return centred and self.dilation == 1 and set(self.strides) == {1}
+
+    def by_axis(self, x: np.ndarray, inside: Any, outside: Any) -> list[Any]:
+        return [inside[self.axes.index(axis)] if axis in self.axes else outside for axis in range(x.ndim)]
+
+
+def _case(label: str, x: Array, sizes: Sizes) -> Case:
+    strides = "x".join(map(str, sizes.strides if len(set(sizes.strides)) > 1 else sizes.strides[:1]))
+    name = f"{sizes.op} {label} {'x'.join(map(str, sizes.window))}" + f"/{strides}" * (strides != "1") + f" {x}"
+    return Case(name + f" dilation {sizes.dilation}" * (sizes.dilation > 1), (x,), {"sizes": sizes})
+
+
+def pool(
+    op: str, x: Array, window: int, stride: int, padding: int = 0, *, channels_last: bool = False, dilation: int = 1
+) -> Case:
     """Over a batch, with its channels second or last."""
     rank = len(x.shape)
-    axes = range(1, rank - 1) if channels_last else range(2, rank)
-    return _case("pool", op, x, axes, window, stride, padding, "constant")
+    axes = tuple(range(1, rank - 1) if channels_last else range(2, rank))
+    return _case("pool", x, Sizes(op, axes, *((size,) * len(axes) for size in (window, stride, padding)), dilation))
+
+
+def _filter_sizes(op: str, axes: tuple[int, ...], window: tuple[int, ...], mode: str) -> Sizes:
+    return Sizes(op, axes, window, (1,) * len(axes), tuple(side // 2 for side in window), 1, mode)
 
 
 def filter_(op: str, x: Array, window: int, rank: int = 2) -> Case:
     """Over the first `rank` axes, with an odd window and a result of the same shape."""
-    return _case("filter", op, x, range(rank), window, 1, window // 2, "edge" if op == "mean" else "constant")
-
-
-def _sizes(case: Case) -> tuple[str, int, int, int, tuple[int, ...]]:
-    return tuple(case.params[name] for name in ("op", "window", "strides", "padding", "axis"))
-
-
-def _by_axis(x: np.ndarray, axes: tuple[int, ...], inside: Any, outside: Any) -> list[Any]:
-    return [inside if axis in axes else outside for axis in range(x.ndim)]
+    mode = "edge" if op == "mean" else "constant"
+    return _case("filter", x, _filter_sizes(op, tuple(range(rank)), (window,) * rank, mode))
 
 
 def ours(case: Case, x: np.ndarray) -> Call:
     import dispatch
 
-    (op, window, stride, padding, axes), mode = _sizes(case), case.params["mode"]
-    return lambda: dispatch.reduce_window(x, op, window, stride, padding, axis=axes, mode=mode)
+    op, axes, *sizes, dilation, mode = case.params["sizes"]
+    window, strides, padding = (each if len(set(each)) > 1 else each[0] for each in sizes)
+    return lambda: dispatch.reduce_window(x, op, window, strides, padding, axis=axes, dilation=dilation, mode=mode)
+
+
+def _is_batch(sizes: Sizes, x: np.ndarray, first_axis: int) -> bool:
+    """Whether this is pooling as neural networks do it, over all axes but the batch's and the channels'."""
+    return sizes.axes == tuple(range(first_axis, first_axis + x.ndim - 2)) and sizes.mode == "constant"
 
 
 def torch_(case: Case, x: np.ndarray) -> Iterator[Call]:
     import torch
 
-    op, window, stride, padding, axes = _sizes(case)
-    peers.require(axes[0] > 0 and peers.is_float(x))
+    sizes = case.params["sizes"]
+    op, axes, window, strides, padding, dilation, _ = sizes
+    peers.require((_is_batch(sizes, x, 1) or _is_batch(sizes, x, 2)) and peers.is_float(x) and x.itemsize > 1)
+    peers.require(op == "max" or (op == "mean" and dilation == 1))
+    peers.require(all(2 * pad <= side for side, pad in zip(window, padding, strict=True)))
     function = getattr(torch.nn.functional, f"{'max' if op == 'max' else 'avg'}_pool{len(axes)}d")
-    tensor = peers.to_torch(x)
+    tensor, arguments = peers.to_torch(x), (window, strides, padding, *[dilation] * (op == "max"))
     if axes[0] == 2:
-        return peers.torch_threads(lambda: function(tensor, window, stride, padding), x.nbytes)
+        return peers.torch_threads(lambda: function(tensor, *arguments), x.nbytes)
     tensor = tensor.movedim(-1, 1)
-    return peers.torch_threads(lambda: function(tensor, window, stride, padding).movedim(1, -1), x.nbytes)
+    return peers.torch_threads(lambda: function(tensor, *arguments).movedim(1, -1), x.nbytes)
 
 
 def onnxruntime_(case: Case, x: np.ndarray) -> Iterator[Call]:
     import onnxruntime
     from onnx import TensorProto, helper
 
-    op, window, stride, padding, axes = _sizes(case)
-    peers.require(axes[0] == 2 and x.dtype == np.float32)
-    sizes = {"kernel_shape": [window] * len(axes), "strides": [stride] * len(axes), "pads": [padding] * 2 * len(axes)}
-    kind, divisor = ("MaxPool", {}) if op == "max" else ("AveragePool", {"count_include_pad": 1})
+    op, axes, window, strides, padding, dilation, _ = case.params["sizes"]
+    peers.require(_is_batch(case.params["sizes"], x, 2) and x.dtype == np.float32 and x.flags.c_contiguous)
+    peers.require(op == "max" or (op == "mean" and dilation == 1))
+    sizes = {"kernel_shape": window, "strides": strides, "pads": padding * 2}
+    kind, more = ("AveragePool", {"count_include_pad": 1})
+    if op == "max":
+        kind, more = "MaxPool", {"dilations": [dilation] * len(axes)}
     ends = [
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)] for name, shape in (("x", x.shape), ("y", None))
     ]
-    graph = helper.make_graph([helper.make_node(kind, ["x"], ["y"], **sizes, **divisor)], "pool", *ends)
+    graph = helper.make_graph([helper.make_node(kind, ["x"], ["y"], **sizes, **more)], "pool", *ends)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9).SerializeToString()
     # At the highest level it repacks the channels, which pays for some shapes only.
     for level in ("ORT_ENABLE_ALL", "ORT_ENABLE_BASIC"):
@@ -81,64 +118,98 @@ def onnxruntime_(case: Case, x: np.ndarray) -> Iterator[Call]:
 def jax_(case: Case, x: np.ndarray) -> Call:
     import jax
 
-    op, window, stride, padding, axes = _sizes(case)
-    peers.require(axes[0] > 0 and peers.is_float(x))
-    sizes = [_by_axis(x, axes, *pair) for pair in ((window, 1), (stride, 1), ((padding, padding), (0, 0)))]
-    if op == "max":
-        return peers.jax_call(lambda a: jax.lax.reduce_window(a, np.array(-np.inf, x.dtype), jax.lax.max, *sizes), x)
-    return peers.jax_call(
-        lambda a: jax.lax.reduce_window(a, np.array(0, x.dtype), jax.lax.add, *sizes) / window ** len(axes), x
-    )
+    sizes = case.params["sizes"]
+    op, axes, window, strides, padding, dilation, mode = sizes
+    # It visits every cell of every window, which takes minutes for a large one.
+    peers.require(peers.is_float(x) and mode == "constant" and math.prod(window) <= 100 * math.prod(strides))
+    given = ((window, 1), (strides, 1), ([(pad, pad) for pad in padding], (0, 0)), ([dilation] * len(axes), 1))
+    *geometry, gaps = (sizes.by_axis(x, *pair) for pair in given)
+    identity, merge = np.array(_EXTREMES.get(op, 0), x.dtype), getattr(jax.lax, op if op in _EXTREMES else "add")
+
+    def folded(array: Any) -> Any:
+        result = jax.lax.reduce_window(array, identity, merge, *geometry, window_dilation=gaps)
+        return result / math.prod(window) if op == "mean" else result
+
+    return peers.jax_call(folded, x)
 
 
 def cv2_(case: Case, x: np.ndarray) -> Call:
     import cv2
 
-    op, window, _, _, axes = _sizes(case)
-    peers.require(axes == (0, 1) and x.dtype.name in ("uint8", "uint16", "int16", "float32", "float64"))
-    if op == "max":
-        footprint = np.ones((window, window), np.uint8)
-        return lambda: cv2.dilate(x, footprint)
-    depth = cv2.CV_32F if x.dtype == np.float32 else cv2.CV_64F
-    return lambda: cv2.boxFilter(x, depth, (window, window), borderType=cv2.BORDER_REPLICATE)
+    sizes = case.params["sizes"]
+    height, width, *channels = sizes.by_axis(x, sizes.window, 1) + [1] * (x.ndim == 1)
+    peers.require(sizes.is_filter and sizes.mode in _OPENCV_MODES and channels in ([], [1]) and x.dtype.isnative)
+    peers.require(x.dtype.name in ("uint8", "uint16", "int16", "float32", "float64") and x.shape[2:] <= (4,))
+    border = getattr(cv2, f"BORDER_{_OPENCV_MODES[sizes.mode]}")
+    if sizes.op in _EXTREMES:
+        footprint, function = np.ones((height, width), np.uint8), cv2.dilate if sizes.op == "max" else cv2.erode
+        return lambda: function(x, footprint, borderType=border)
+    depth, divides = cv2.CV_32F if x.dtype == np.float32 else cv2.CV_64F, sizes.op == "mean"
+    return lambda: cv2.boxFilter(x, depth, (width, height), normalize=divides, borderType=border)
 
 
 def scipy_(case: Case, x: np.ndarray) -> Call:
     from scipy import ndimage
 
-    op, window, _, _, axes = _sizes(case)
-    peers.require(axes[0] == 0 and not peers.is_narrow(x))
-    if op == "max":
-        return lambda: ndimage.maximum_filter(x, window, mode="nearest", axes=axes)
-    return lambda: ndimage.uniform_filter(x, window, x.dtype if peers.is_float(x) else np.float64, "nearest", axes=axes)
+    op, axes, window, *_, mode = sizes = case.params["sizes"]
+    peers.require(sizes.is_filter and op != "sum" and not peers.is_narrow(x))
+    if op in _EXTREMES:
+        function = ndimage.maximum_filter if op == "max" else ndimage.minimum_filter
+        return lambda: function(x, window, mode=_SCIPY_MODES["edge" if mode == "constant" else mode], axes=axes)
+    result = x.dtype if peers.is_float(x) else np.float64
+    return lambda: ndimage.uniform_filter(x, window, result, _SCIPY_MODES[mode], axes=axes)
 
 
 def reference(case: Case, x: np.ndarray) -> np.ndarray:
-    op, window, stride, padding, axes = _sizes(case)
-    fill = {"constant_values": -np.inf if op == "max" else 0} if case.params["mode"] == "constant" else {}
-    result = np.pad(x.astype(np.float64), _by_axis(x, axes, (padding, padding), (0, 0)), case.params["mode"], **fill)
-    for axis in axes:
+    op, axes, window, strides, padding, dilation, mode = sizes = case.params["sizes"]
+    fill = {"constant_values": _EXTREMES.get(op, 0)} if mode == "constant" else {}
+    result = np.pad(x.astype(np.float64), sizes.by_axis(x, [(pad, pad) for pad in padding], (0, 0)), mode, **fill)
+    merge = {"max": np.maximum, "min": np.minimum}.get(op, np.add)
+    for axis, side, stride in zip(axes, window, strides, strict=True):
         cells = np.moveaxis(result, axis, 0)
-        starts = len(cells) - window + 1
+        starts = len(cells) - dilation * (side - 1)
         folded = cells[:starts:stride].copy()
-        for shift in range(1, window):
-            (np.maximum if op == "max" else np.add)(folded, cells[shift : starts + shift : stride], out=folded)
+        for shift in range(dilation, dilation * side, dilation):
+            merge(folded, cells[shift : starts + shift : stride], out=folded)
         result = np.moveaxis(folded, 0, axis)
-    return result if op == "max" else result / window ** len(axes)
+    return result / math.prod(window) if op == "mean" else result
+
+
+def _draw_pool(rng: np.random.Generator, size: int) -> Case:
+    rank, window = pick(rng, (1, 2, 2, 2, 2, 3)), pick(rng, (2, 2, 3, 3, 4, 5, 7, 8))
+    op, dilation = pick(rng, (("max", 1), ("max", 1), ("max", 2), ("mean", 1), ("mean", 1)))
+    sides = (max(dilation * window, log_uniform(rng, 7, (4000, 200, 40)[rank - 1])),) * rank
+    channels, last = log_uniform(rng, 3, 256), bool(rng.random() < 0.4)
+    batch = math.ceil(size / (math.prod(sides) * channels))
+    shape = (batch, *sides, channels) if last else (batch, channels, *sides)
+    x = Array(shape, pick(rng, ("float32", "float32", "float32", "bfloat16", "float16")))
+    stride, padding = pick(rng, (1, 2, window)), pick(rng, (0, window // 2))
+    return pool(op, x, window, stride, padding, channels_last=last, dilation=dilation)
 
 
 def _draw(rng: np.random.Generator) -> Case:
-    op, size = pick(rng, ("max", "max", "mean")), log_uniform(rng, 30_000, 4_000_000)
-    if rng.random() < 0.5:
-        side, channels, window = log_uniform(rng, 7, 200), log_uniform(rng, 3, 256), pick(rng, (2, 2, 3, 3, 4, 5))
-        batch, last = math.ceil(size / (side * side * channels)), bool(rng.random() < 0.4)
-        shape = (batch, side, side, channels) if last else (batch, channels, side, side)
-        x = Array(shape, pick(rng, ("float32", "float32", "bfloat16")))
-        return pool(op, x, window, pick(rng, (1, 2, window)), pick(rng, (0, window // 2)), channels_last=last)
-    rank, channels = pick(rng, ((2, ()), (2, ()), (2, (3,)), (3, ())))
-    shape = tuple(round((size / math.prod(channels)) ** (1 / rank) * rng.uniform(0.6, 1.6)) for _ in range(rank))
-    x = Array((*shape, *channels), pick(rng, ("uint8", "uint8", "uint16", "float32", "float32", "float64")))
-    return filter_(op, x, 2 * log_uniform(rng, 1, 30 if rank == 2 else 6) + 1, rank)
+    """Pooling, a filter on an image or a volume, or any windows over any array."""
+    kind, size = pick(rng, ("pool", "filter", "windows")), log_uniform(rng, 30_000, 4_000_000)
+    if kind == "pool":
+        return _draw_pool(rng, size)
+    op, mode = pick(rng, ("max", "max", "min", "mean", "mean", "sum")), pick(rng, ("constant", *_SCIPY_MODES))
+    if kind == "filter":
+        rank, channels = pick(rng, ((2, ()), (2, ()), (2, (3,)), (3, ())))
+        shape = tuple(round((size / math.prod(channels)) ** (1 / rank) * rng.uniform(0.6, 1.6)) for _ in range(rank))
+        x = Array((*shape, *channels), pick(rng, ("uint8", "uint8", "uint16", "float32", "float32", "float64")))
+        window = (2 * log_uniform(rng, 1, 30 if rank == 2 else 6) + 1,) * rank
+        sizes = _filter_sizes(op, tuple(range(rank)), window, mode)
+    else:
+        x = draw_array(rng, max_bytes=4 * size)
+        axes = tuple(axis for axis in range(len(x.shape)) if rng.random() < 0.6) or (int(np.argmax(x.shape)),)
+        window = tuple(log_uniform(rng, 2, min(x.shape[axis], 300)) | 1 for axis in axes)
+        sizes = _filter_sizes(op, axes, window, mode)
+        if rng.random() < 0.5:
+            strides, dilation = tuple(log_uniform(rng, 1, side) for side in window), pick(rng, (1, 1, 2, 3))
+            sizes = sizes._replace(strides=strides, padding=tuple(dilation * pad for pad in sizes.padding))
+            sizes = sizes._replace(dilation=dilation)
+    case = _case(kind, x, sizes)
+    return dataclasses.replace(case, name=f"{case.name} {mode}" + f" axis {sizes.axes}" * (kind == "windows"))
 
 
 def _cases() -> list[Case]:
