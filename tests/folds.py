@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 
 import dispatch
-from tests.support import FLOATS, NARROW, assert_identical, sample
+from tests.reference import result_type
+from tests.support import FLOATS, assert_identical, sample
 
 
 def compose(first, then):
@@ -64,13 +65,6 @@ def values_for(rng, op, shape, dtype, specials=0.0):
     return np.where(rng.random(shape) < specials, x, tame)
 
 
-def result_type(op, dtype):
-    dtype = np.dtype(dtype).newbyteorder("=") if np.dtype(dtype).isbuiltin == 0 else np.dtype(dtype)
-    if op not in ("sum", "prod"):
-        return dtype
-    return np.dtype("f4" if dtype in NARROW else dtype if dtype in FLOATS else "u8" if dtype.kind == "u" else "i8")
-
-
 def _running(x, op, skipna):
     """The inclusive scan along axis 0, in long double for floats."""
     if x.dtype.kind != "f":
@@ -88,9 +82,9 @@ def _running(x, op, skipna):
     return sign * np.where(best == 0, np.where(upper_zero_seen, 0.0, -0.0), best)
 
 
-def _identity(op, dtype):
-    if op in ("sum", "prod", "last"):
-        return {"sum": 0, "prod": 1, "last": np.nan}[op]
+def identity_of(op, dtype):
+    if op not in ("min", "max"):
+        return {"prod": 1, "last": np.nan}.get(op, 0)
     if dtype in FLOATS:
         return (448.0 if dtype.name == "float8_e4m3fn" else np.inf) * (1 if op == "min" else -1)
     return op == "min" if dtype.kind == "b" else np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min
@@ -101,7 +95,7 @@ def expected_scan(x, op, axis=0, *, offsets=None, exclusive=False, reverse=False
     result = result_type(op, x.dtype)
     wide = np.moveaxis(x.astype(np.float64).astype(np.longdouble) if result in FLOATS else x.astype(result), axis, 0)
     wide = wide[::-1] if reverse else wide
-    seed = _identity(op, x.dtype) if initial is None and exclusive else initial
+    seed = identity_of(op, x.dtype) if initial is None and exclusive else initial
     right, slack = np.empty_like(wide), np.zeros(wide.shape, np.longdouble)
     for start, stop in itertools.pairwise([0, len(wide)] if offsets is None else map(int, offsets)):
         part, kept = wide[start:stop], slice(None)

@@ -1,20 +1,20 @@
-"""Bad arguments to reduce, combine, block_reduce and adjacent_difference: a clear error, and nothing written."""
+"""Bad arguments: a clear error, and nothing written."""
 
-import array
-import fractions
+import ast
+import sys
 
 import numpy as np
 import pytest
 from numpy.exceptions import AxisError
 
+import dispatch
 from dispatch import Operator, adjacent_difference, block_reduce, combine, reduce
-from tests.reference import assert_meets, expect
-from tests.support import LAYOUTS, assert_identical, pick
-from tests.test_elementwise import UFUNCS, combined, differences
+from tests.support import LAYOUTS, run_python
 
 X = LAYOUTS["read_only"](np.arange(12, dtype=np.float32).reshape(3, 4))
 ROW = X[0]
 MASKED = np.ma.masked_array(ROW.copy(), [0, 1, 0, 0])
+UNFUZZED = ("Operator", "use", "target", "targets")  # on their own; the fuzzer passes them to or around the others
 
 
 def add(left, right):
@@ -61,6 +61,7 @@ def add(left, right):
         (lambda out: reduce(X, "minmax", 0, out=out), TypeError, "out.*2"),
         (lambda out: reduce(X, "minmax", 0, out=(out, ROW)), ValueError, "out.*read-only"),
         (lambda out: reduce([[1, np.nan]] * 2, "argmax", 0, skipna=True, out=out.view("i8")), ValueError, "NaN"),
+        (lambda out: reduce(ROW, len), TypeError, "cannot compile the function len"),
         (lambda out: Operator(3), TypeError, "fn=3"),
         (lambda out: combine(out, ROW, "mean"), ValueError, "op='mean'"),
         (lambda out: combine(out, X, "sum"), ValueError, r"src.*\(3, 4\)"),
@@ -107,82 +108,12 @@ def test_refusal(call, error, message):
     assert out.tolist() == [7] * 4
 
 
-NONSENSE = [
-    *(None, True, -1, 0, 1, 2, 2**31, 2**63, -(2**63) - 1, 10**400, 0.5, np.nan, np.inf, 1j, fractions.Fraction(1, 2)),
-    *("", "sum", (), (0,), (0, 0), (1, 0), [1], [[1], [2, 3]], {}, {0}, ..., slice(1), range(2), object(), int),
-    *(np.int8(1), np.uint64(2**64 - 1), np.array(1), np.array([0, 1]), np.zeros((0, 3)), np.dtype("f8"), "f4,f4"),
-]
-INPUTS = [X, X.T, X[:, :0], ROW, ROW[0], X.astype(np.int16), X > 4, X.tolist(), array.array("f", ROW)]
-
-
-def drawn(rng, **choices):
-    """A sound value for most arguments, and nonsense for a few."""
-    return {name: pick(rng, NONSENSE if rng.random() < 0.12 else sound) for name, sound in choices.items()}
-
-
-def fuzz_reduce(rng, out):
-    given = drawn(
-        rng,
-        x=INPUTS,
-        op=["sum", "max", "argmin", "count"],
-        axis=[None, 0, 0, -1],
-        keepdims=[False, False, True],
-        skipna=[False],
-        initial=[None],
-        transform=[None],
-        ddof=[0],
-        dtype=[None],
-        out=[None, None, out],
-    )
-    result = reduce(**given)
-    yield
-    options = {name: given[name] for name in ("initial", "ddof", "dtype")}
-    options["dtype"] = options["dtype"] if given["out"] is None else given["out"].dtype
-    flags = {name: bool(given[name]) for name in ("keepdims", "skipna")}
-    if given["transform"] is None and isinstance(given["op"], str):
-        assert_meets(result, expect(given["x"], given["op"], given["axis"], **flags, **options))
-
-
-def fuzz_combine(rng, out):
-    sources = [ROW, ROW[:1], [ROW, ROW], ROW.tobytes(), *INPUTS]
-    given = drawn(rng, dst=[out], src=sources, op=UFUNCS, dtype=[None, None, "f4"])
-    before = out.copy()
-    result = combine(**given)
-    yield
-    if result is out:
-        sources = given["src"] if isinstance(given["src"], list | tuple) else [given["src"]]
-        sources = [np.frombuffer(each, "f4") if isinstance(each, bytes) else np.asarray(each) for each in sources]
-        assert_identical(out, combined(given["op"], before, *sources))
-
-
-def fuzz_block_reduce(rng, out):
-    given = drawn(rng, x=INPUTS, op=["max"], block=[1, 2, 5], axis=[None, 0], ddof=[0], out=[None, None, out])
-    result = block_reduce(**given)
-    yield
-    if np.size(given["x"]) and given["op"] == "max":
-        assert np.max(result) == np.max(given["x"]) or np.isnan(result).all()
-
-
-def fuzz_adjacent_difference(rng, out):
-    given = drawn(rng, x=INPUTS, op=["sum", "max"], axis=[None, 0, -1], reverse=[False, True], out=[None, None, out])
-    result = adjacent_difference(**given)
-    yield
-    expected = differences(np.asarray(given["x"]), given["op"], int(given["axis"] or 0), bool(given["reverse"]))
-    assert_identical(result, expected.astype(result.dtype))
-
-
-@pytest.mark.parametrize("fuzz", [fuzz_reduce, fuzz_combine, fuzz_block_reduce, fuzz_adjacent_difference])
-def test_any_arguments_give_a_right_result_or_a_refusal(fuzz):
-    """Each fuzzer yields between its call and its check of the result."""
-    answered = 0
-    for seed in range(1000):
-        out = np.full(4, 7, np.float32)
-        steps = fuzz(np.random.default_rng(seed), out)
-        try:
-            next(steps)
-        except (TypeError, ValueError):
-            assert out.tolist() == [7] * 4, seed
-        else:
-            answered += 1
-            next(steps, None)
-    assert 50 < answered < 950
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a cap on memory, and guard pages")
+@pytest.mark.parametrize(
+    "names", np.array_split([name for name in dispatch.__all__ if name not in UNFUZZED], 4), ids="-".join
+)
+def test_any_arguments_give_a_right_result_or_a_refusal(names):
+    done = run_python("-m", "tests.fuzz", *names, "--calls", "60", check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    tally = ast.literal_eval(done.stdout)
+    assert min(tally["right"], tally["refused"]) > 10 * len(names)

@@ -12,7 +12,6 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numba
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import is_jitted
 
 from kernels.elements import BOOL, ELEMENTS, INT64, MASK
@@ -106,8 +105,12 @@ def _compiled(user: UserFunction, types: Types) -> Any:
         scalar = (lambda value: inner(value)) if len(types) == 1 else (lambda left, right: inner(left, right))
     try:
         return backend.compile_scalar_function(scalar, tuple(map(_numba_type, types)))
-    except (NumbaError, UnsupportedBytecodeError, TypeError) as error:
-        reasons = [line.strip() for line in str(error).splitlines() if line.strip() and "Failed in" not in line]
+    except Exception as error:  # Numba's typing lets any kind through, such as a ValueError for `len(a, b)`
+        reasons = [
+            line.strip()
+            for line in (str(error) or repr(error)).splitlines()
+            if line.strip() and "Failed in" not in line
+        ]
         raise TypeError(f"Numba cannot compile the function {user.name} for {types}: {reasons[0][:200]}") from None
 
 
