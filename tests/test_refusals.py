@@ -113,7 +113,7 @@ def test_refusal(call, error, message):
     "names", np.array_split([name for name in dispatch.__all__ if name not in UNFUZZED], 4), ids="-".join
 )
 def test_any_arguments_give_a_right_result_or_a_refusal(names):
-    done = run_python("-m", "tests.fuzz", *names, "--calls", "60", check=False)
+    done = run_python("-m", "tests.fuzz", *names, "--calls", "30", check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     tally = ast.literal_eval(done.stdout)
     assert min(tally["right"], tally["refused"]) > 10 * len(names)

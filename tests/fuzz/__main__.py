@@ -13,6 +13,7 @@ import traceback
 import warnings
 from contextlib import nullcontext
 
+import ml_dtypes
 import numpy as np
 
 import dispatch
@@ -24,8 +25,15 @@ from tests.reference import Expected, assert_meets
 from tests.support import FLOATS
 
 _HANG_SECONDS = 40
+_TYPES_BY_SIZE = {
+    1: ["i1", "S1", "V1", ml_dtypes.float8_e4m3fnuz, ml_dtypes.int4],
+    2: ["u2", ">i2", "V2"],
+    4: ["i4", ">u4", "U1"],
+    8: ["u8", ">i8", "m8[s]", "c8"],
+}
 _LAZY = ("reduce", "scan", "rolling", "reduce_window")
-_NUMPYS_OWN = "truth value of an|setting an array element with a sequence"  # NumPy's calls refuse such flags and lists in the same words
+# NumPy's calls refuse such flags and lists in the same words.
+_NUMPYS_OWN = "truth value of an|setting an array element with a sequence"
 
 
 def brief(value):
@@ -57,19 +65,33 @@ def an_out(draw, expected):
     return outs if len(outs) > 1 else outs[0]
 
 
-def spoilt(draw, value):
-    """Nonsense, or something that is only slightly wrong."""
-    near = []
+def near_misses(draw, value):
+    """What a cache of earlier calls, or a careless check, could take for `value`."""
     if isinstance(value, np.ndarray) and value.ndim:
-        frozen, changed = value.view(), value.copy()
+        frozen, retyped = value.view(), value.view(draw.pick(*_TYPES_BY_SIZE[value.itemsize]))
         frozen.flags.writeable = False
-        near = [value[1:], value.T, value[::-1], value[:0], frozen, np.ma.array(value), (value, value)]
-        if value.dtype.kind in "iu" and value.size:
-            changed.reshape(-1)[draw.rng.integers(value.size)] = np.array(draw.pick(-1, 1, 2**31, 2**62)).astype(int)
-            near += [changed] * 3
-    elif isinstance(value, tuple | list) and value:
-        near = [value[1:], (*value, value[0]), (*value[:-1], draw.pick(*NONSENSE)), (value[0],) * len(value)]
-    return draw.pick(*draw.pick(NONSENSE, near or NONSENSE))
+        inside = draw.arena.overlapping(value.shape, value.dtype) if value.dtype.kind != "b" else value
+        return [value[1:], value.T, value[::-1], value[:0], frozen, np.ma.array(value), (value, value), retyped, inside]
+    if isinstance(value, tuple | list) and value:
+        last = draw.pick(*NONSENSE, *near_misses(draw, value[-1]) * 20)
+        return [value[1:], (*value, value[0]), type(value)([*value[:-1], last]), (value[0],) * len(value)]
+    if isinstance(value, int | np.integer) and abs(int(value)) < 1 << 30:
+        return [float(value), -float(value), bool(value), np.array(value), int(value) + 1, int(value) - 1]
+    return []
+
+
+def spoil(draw, given, parameters):
+    argument = draw.pick(*parameters, *given)
+    value = given.get(argument)
+    if argument in ("offsets", "ends", "a", "b") and isinstance(value, np.ndarray) and value.flags.writeable:
+        with np.errstate(all="ignore"):
+            value[draw.rng.integers(len(value) + 1) :][:1] = np.array(draw.pick(-1, 1, 2**31, 2**62)).astype(
+                value.dtype
+            )
+    elif argument == "op" and callable(value) and draw.rng.random() < 0.5:
+        given["op"] = dispatch.Operator(value, identity=draw.pick(*NONSENSE))
+    else:
+        given[argument] = draw.pick(*draw.pick(NONSENSE, near_misses(draw, value) or NONSENSE))
 
 
 def perform(name, given, lazy):
@@ -95,29 +117,33 @@ def check(results, expected, *, written):
         assert_meets(result.ravel(), Expected(values.ravel(), dtype, slack if slack is None else slack.ravel()))
 
 
-def trial(name, draw, options, shown):
-    """Make one call, which is described in `shown`, and say how it ended."""
-    given = CASES[name](draw)
-    settings = {"target": draw.fixed("target", dispatch.targets()), "threads": draw.pick(1, 2, 2, 3)}
-    expected, parameters = expectation(name, given), inspect.signature(getattr(dispatch, name)).parameters
-    if "out" in parameters and isinstance(expected, list) and draw.rng.random() < 0.3:
+def calls(name, draw, options):
+    """(arguments, whether they are sound): a sound call, the same again on other values, and then spoilt ones."""
+    given, parameters = CASES[name](draw), inspect.signature(getattr(dispatch, name)).parameters
+    if "out" in parameters and draw.rng.random() < 0.3 and isinstance(expected := expectation(name, given), list):
         given["out"] = an_out(draw, expected)
-    sound, lazy = draw.rng.random() < 0.5, None
-    if not sound:
-        for _ in range(draw.pick(1, 1, 1, 2)):
-            argument = draw.pick(*parameters, *given, *settings)
-            holder = settings if argument in settings else given
-            holder[argument] = spoilt(draw, holder.get(argument))
-        if draw.rng.random() < 0.03 and callable(given.get("op")):
-            given["op"] = dispatch.Operator(getattr(given["op"], "fn", given["op"]), identity=draw.pick(*NONSENSE))
-        expected = expectation(name, {key: value for key, value in given.items() if key != "out"})
-    elif options.dask and name in _LAZY and type(given["x"]) is np.ndarray and given["x"].ndim < 5:
-        if "out" not in given and draw.rng.random() < 0.3:
-            lazy = tuple(max(1, -(-length // draw.pick(1, 2, 3))) for length in given["x"].shape)
-    shown += [f"{key}={brief(value)}" for key, value in (given | settings | {"chunks": lazy}).items()]
-    if options.verbose:
-        print(name, *shown, flush=True)
+    elif options.dask and name in _LAZY and type(x := given["x"]) is np.ndarray and draw.rng.random() < 0.2:
+        chunks = tuple(max(1, -(-length // draw.pick(1, 2, 3))) for length in x.shape)
+        yield given | {"chunks": chunks if x.ndim < 5 else None}, True
+    given |= {"target": draw.fixed("target", dispatch.targets()), "threads": draw.pick(1, 2, 2, 3)}
+    yield given, True
+    if draw.rng.random() < 0.3:
+        for array in (given.get(argument) for argument in ("x", "keys", "src")):
+            if isinstance(array, np.ndarray) and array.flags.writeable:
+                array[...] = draw.rng.permutation(array.ravel()).reshape(array.shape)
+        yield given, True
+    for _ in range(2):
+        spoil(draw, spoilt := dict(given), parameters)
+        yield spoilt, False
+        if "offsets" in given or "a" in given:  # which may have been spoilt in place
+            return
 
+
+def trial(name, given, sound, draw, options):
+    """Make one call, and say how it ended."""
+    given = dict(given)
+    settings, lazy = {key: given.pop(key, None) for key in ("target", "threads")}, given.pop("chunks", None)
+    expected = expectation(name, {key: value for key, value in given.items() if key != "out"})
     target = given.get("dst" if name == "combine" else "out")
     outs = [np.asarray(each) for each in leaves(target) if hasattr(each, "itemsize")]
     if name == "combine" and isinstance(target, memoryview) and expected not in (None, ...):
@@ -130,7 +156,7 @@ def trial(name, draw, options, shown):
         assert draw.arena.contents() == before, "a refused call wrote"
         assert [each.tobytes() for each in outs] == [each.tobytes() for each in originals], "a refused call wrote"
         assert not (sound and isinstance(expected, list)), "a sound call was refused"
-        names = "|".join([*parameters, *given, *settings, "identity", "fn", "function"])
+        names = "|".join([*given, *settings, "axis", "identity", "fn", "function"])
         is_clear = isinstance(error, MemoryError) or re.search(rf"\b({names})\b|{_NUMPYS_OWN}", str(error))
         assert is_clear, "the error names no argument"
         return "refused"
@@ -152,7 +178,9 @@ def main():
     parser.add_argument("names", nargs="*", default=list(CASES), help="the calls to make; by default, all")
     parser.add_argument("--seed", type=int, default=0, help="of the first round; each later one adds 1")
     parser.add_argument("--seconds", type=float, default=0, help="go on for this long, not just one round a call")
-    parser.add_argument("--calls", type=int, default=100, help="in a round, which keeps to one operator and type")
+    parser.add_argument(
+        "--calls", type=int, default=50, help="sound ones in a round, which keeps to one operator and type"
+    )
     parser.add_argument("--megabytes", type=int, default=1500, help="the cap on the process's data")
     parser.add_argument("--fence", action="store_true", help="put unreadable pages after results and scratch memory")
     parser.add_argument("--dask", action="store_true", help="pass some inputs as Dask arrays")
@@ -170,16 +198,20 @@ def main():
         for _ in range(options.calls):
             if options.seconds and time.monotonic() > stop:
                 break
-            faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
-            shown = []
-            try:
-                tally[trial(name, Draw(rng, theme), options, shown)] += 1
-            except Exception as error:
-                tally["FAULTS"] += 1
-                cause = error.__context__ or error
-                if (kind := (name, *traceback.extract_tb(cause.__traceback__)[-1][:2])) not in seen:
-                    seen.add(kind)
-                    print(f"\n{name} --seed {seed}:", *shown, f"\n  {error!r:.400}\n  {cause!r:.200} at {kind[1:]}")
+            draw = Draw(rng, theme)
+            for given, sound in calls(name, draw, options):
+                faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
+                shown = f"{name} --seed {seed}: " + " ".join(f"{key}={brief(value)}" for key, value in given.items())
+                if options.verbose:
+                    print(shown, flush=True)
+                try:
+                    tally[trial(name, given, sound, draw, options)] += 1
+                except Exception as error:
+                    tally["FAULTS"] += 1
+                    cause = error.__context__ or error
+                    if (kind := (name, *traceback.extract_tb(cause.__traceback__)[-1][:2])) not in seen:
+                        seen.add(kind)
+                        print(f"{shown}\n  {error!r:.300}\n  {cause!r:.200} at {kind[1:]}", flush=True)
         if options.seconds and time.monotonic() > stop:
             break
     faulthandler.cancel_dump_traceback_later()

@@ -57,7 +57,7 @@ XOR = dispatch.Operator(exclusive_or, identity=0, commutative=True)
 
 
 class Draw:
-    """Choices for one call. Those that pick a kernel are `fixed` for a round of calls, as compiling takes far longer."""
+    """Choices for one call. Those that pick a kernel are `fixed` for a round of calls, as compiling is slow."""
 
     def __init__(self, rng, theme):
         self.rng, self.theme, self.arena = rng, theme, Arena(rng)

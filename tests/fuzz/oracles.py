@@ -13,7 +13,6 @@ from tests.reference import COMPUTING, TAKE_INITIAL, Expected, NoResultError, ex
 from tests.support import FLOATS, NARROW, TYPES
 from tests.test_elementwise import UFUNCS, applied
 
-
 _NAMES = {ufunc: name for name, ufunc in UFUNCS.items()}
 
 
@@ -75,7 +74,7 @@ def _seed(value, dtype):
 
 
 def _running(rows, op, skipna, initial, exclusive):
-    """A user's operator along axis 1 of each of `rows`: the total before any element, if `exclusive`, and after each."""
+    """A user's operator along axis 1: the totals after each element, and before the first if `exclusive`."""
     seeds = op.identity if initial is None and (exclusive or skipna) else initial
     if exclusive and seeds is None:
         raise NoResultError
@@ -296,7 +295,8 @@ def segment_scan(x, op, offsets, axis=0, **options):
 
 
 def _runs(keys, equal):
-    (length,), keys = np.shape(keys), _array(keys)
+    keys = _array(keys)
+    (length,) = keys.shape
     same = (equal or operator.eq)(_computed(keys[:-1]), _computed(keys[1:])) if length > 1 else []
     starts = np.flatnonzero(np.append(True, np.logical_not(same))[:length])
     return _exact(keys[starts]), np.append(starts, length)
