@@ -29,7 +29,24 @@ def as_writable(x: Any, argument: str) -> Array:
     array = x if type(x) is np.ndarray else shared_memory_of(x, argument)
     if not array.flags.writeable:
         raise ValueError(f"{argument} is read-only")
+    if not array.flags.forc and _overlaps_itself(array.itemsize, array.shape, array.strides):
+        raise ValueError(f"{argument} has strides {array.strides}, so that its elements share memory; copy it first")
     return array
+
+
+@lru_cache(maxsize=256)
+def _overlaps_itself(span: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Whether a step along some axis lands within what the finer axes span, which slicing never brings about."""
+    for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
+        if length > 1 and stride < span:
+            return True
+        span += stride * (length - 1)
+    return False
+
+
+def overlap(one: Array, other: Array) -> bool:
+    """Whether two arrays share an element, or it would take too long to show that they do not."""
+    return bool(np.may_share_memory(one, other, 1000))  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=256)
@@ -51,7 +68,7 @@ def whole_number(value: Any, argument: str, least: int = 0) -> int:
 
 def degrees_of_freedom(ddof: Any) -> float:
     """`ddof` as a float."""
-    if not isinstance(ddof, _REAL):
+    if not isinstance(ddof, _REAL) or isinstance(ddof, np.timedelta64):
         raise TypeError(f"ddof={ddof!r} is not a number")
     if not abs(ddof) < 1 << 62:
         raise ValueError(f"ddof={ddof!r} is out of range")

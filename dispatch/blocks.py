@@ -1,65 +1,53 @@
 """`block_reduce`."""
 
 import itertools
-from functools import lru_cache
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatch.arrays import as_array, axes_of, whole_number
-from dispatch.operands import checked_outs
-from dispatch.operators import OperatorLike, resolve
-from dispatch.reduction import POSITIONAL, reduce
+from dispatch.arrays import Array, as_array, axes_of, whole_number
+from dispatch.memos import remembered
+from dispatch.operands import checked_ddof, scalars_of, typed
+from dispatch.operators import Compiled, Operator, OperatorLike, resolve
+from dispatch.outputs import Outputs
+from dispatch.reduction import POSITIONAL
+from dispatch.reduction_plans import prepare
+from dispatch.selection import current
 from kernels.elements import element_of
+from kernels.odometer import dense_steps, groups_of
 from kernels.operators import OPERATORS
-from kernels.vector import leaves
 
 _NAMES = tuple(name for name in OPERATORS if name not in POSITIONAL)
-_SEQUENCES = (tuple, list)
-_EACH = object()  # ends a `block` that has a size for each axis
 
 
-class _Region(NamedTuple):
-    """Tiles of one size."""
+class _Stretch(NamedTuple):
+    """Tiles of one size along one axis."""
 
-    source: tuple[Any, ...]  # where they are in x
-    tiled: tuple[int, ...]  # the shape of that, with the axes split in two
-    place: tuple[Any, ...]  # where their results go
+    first: int  # the first one's number
+    start: int  # and where it starts in x
+    tiles: int
+    size: int
 
 
-@lru_cache(maxsize=1024, typed=True)
-def _layout(
-    shape: tuple[int, ...], axis_count: int | None, *numbers: Any
-) -> tuple[tuple[int, ...], Any, list[_Region]]:
-    """The result's shape, the axes within a tile, and the regions. `numbers` are the axes, then the block sizes."""
-    axes = axes_of(None if axis_count is None else numbers[:axis_count], len(shape))
-    block = numbers[axis_count or 0 :]
-    sizes = block if block[-1] is _EACH else block * len(axes)
-    if block[-1] is _EACH and len(block) - 1 != len(axes):
-        raise ValueError(f"block={block[:-1]!r} must have one size for each of the {len(axes)} axes")
-    size_of = {axis: whole_number(size, "block", 1) for axis, size in zip(axes, sizes, strict=False)}
-    choices, counts = [], []
-    for axis, length in enumerate(shape):
-        size = min(size_of.get(axis, 1), max(1, length))
-        whole, rest = divmod(length, size)
-        counts.append(whole + (rest > 0))
-        split = axis in size_of
-        choices.append(
-            [(slice(whole * size), (whole, size)[: 1 + split], slice(whole))] * (whole > 0 or not rest)
-            + [(slice(whole * size, None), (1, rest), slice(whole, None))] * (rest > 0)
-        )
-    regions = [
-        _Region(
-            (*(each[0] for each in chosen), ...),
-            sum((each[1] for each in chosen), ()),
-            (*(each[2] for each in chosen), ...),
-        )
-        for chosen in itertools.product(*choices)
+def _stretches(length: int, size: int) -> list[_Stretch]:
+    whole, rest = divmod(length, size)
+    return [
+        each for each in (_Stretch(0, 0, whole, size), _Stretch(whole, whole * size, 1, rest)) if each.tiles * each.size
     ]
-    within = tuple(axis + rank + 1 for rank, axis in enumerate(sorted(axes)))
-    return tuple(counts), within[0] if len(within) == 1 else within, regions
 
 
+def _sizes(block: Any, axes: tuple[int, ...], ndim: int) -> list[int]:
+    """A tile's size along each axis of x."""
+    given = block if isinstance(block, tuple | list) else (block,) * len(axes)
+    if len(given) != len(axes):
+        raise ValueError(f"block={block!r} must have one size for each of the {len(axes)} axes")
+    size_of = {axis: whole_number(size, "block", 1) for axis, size in zip(axes, given, strict=True)}
+    return [size_of.get(axis, 1) for axis in range(ndim)]
+
+
+@remembered
 def block_reduce(
     x: Any,
     op: OperatorLike,
@@ -80,29 +68,37 @@ def block_reduce(
     >>> dispatch.block_reduce(np.array([[1, -9, 3, 4, 5]], np.float32), "absmax", 2, axis=1)
     array([[9., 4., 5.]], dtype=float32)
     """
-    resolved, x = resolve(op, _NAMES), as_array(x)
-    axes = () if axis is None else axis if isinstance(axis, _SEQUENCES) else (axis,)
-    sizes = (*block, _EACH) if isinstance(block, _SEQUENCES) else (block,)
-    try:
-        shape, within, regions = _layout(x.shape, None if axis is None else len(axes), *axes, *sizes)
-    except TypeError:
-        raise TypeError(f"block={block!r} and axis={axis!r} must be whole numbers, or tuples of them") from None
-    if not isinstance(resolved, str) and not resolved.commutative and not isinstance(within, int):
+    if type(x) is not np.ndarray:
+        return block_reduce(as_array(x), op, block, axis=axis, skipna=skipna, ddof=ddof, dtype=dtype, out=out)
+    resolved, skipna = resolve(op, _NAMES), bool(skipna)
+    axes, ddof = axes_of(axis, x.ndim), checked_ddof(ddof, resolved)
+    sizes, wanted = _sizes(block, axes, x.ndim), None if dtype is None else element_of(dtype, "dtype")
+    if isinstance(resolved, Compiled) and not resolved.commutative and len(axes) != 1:
         raise TypeError(f"axis={axis!r} must be one axis for op={op!r}, which depends on the elements' order")
-    # Splitting an axis in two never copies.
-    if len(regions) == 1:
-        return reduce(x.reshape(regions[0].tiled), op, within, skipna=skipna, ddof=ddof, dtype=dtype, out=out)
-    parts = [
-        reduce(x[region.source].reshape(region.tiled), op, within, skipna=skipna, ddof=ddof, dtype=dtype)
-        for region in regions
-    ]
-    several = isinstance(parts[0], tuple)
-    types = [element_of(part.dtype) for part in leaves(parts[0])]
-    outs = checked_outs(out, shape, types, several=several)
-    filled = [
-        np.empty(shape, type_.dtype) if array is None else array for array, type_ in zip(outs, types, strict=True)
-    ]
-    for region, results in zip(regions, parts, strict=True):
-        for array, result in zip(filled, leaves(results), strict=True):
-            array[region.place] = result
-    return out if out is not None else tuple(filled) if several else filled[0]
+    reducer, results, _ = typed(resolved, element_of(x.dtype), None, skipna, wanted)
+    identity = op.identity if skipna and isinstance(op, Operator) else None
+    seeds = () if identity is None else scalars_of(identity, reducer.result, "identity")
+
+    # Each region, whose tiles have one size, is a reduction of x with every axis split in two.
+    shape = tuple(map(groups_of, x.shape, sizes))
+    steps = tuple(step for step in dense_steps(list(shape), list(x.strides)) for _ in range(2))
+    regions: list[tuple[Any, Any, Callable[..., int]]] = []
+    for region in itertools.product(*map(_stretches, x.shape, sizes)):
+        tiled = tuple(length for each in region for length in (each.tiles, each.size))
+        strides = tuple(
+            step for each, stride in zip(region, x.strides, strict=True) for step in (stride * each.size, stride)
+        )
+        within = tuple(range(1, len(tiled), 2))
+        options = (False, skipna, None, wanted, bool(seeds), steps)
+        run = prepare(current(), resolved, x.dtype, tiled, (strides,), within, *options).run
+        source, place = ((*(slice(getattr(each, field), None) for each in region), ...) for field in ("start", "first"))
+        regions.append((source, place, partial(run, ddof)))
+
+    def fill(x: Array, *results: Array) -> None:
+        for source, place, run in regions:
+            run(x[source], *[result[place] for result in results], *seeds)
+
+    outputs = Outputs(shape, x.strides, results)
+    return (
+        outputs.filled_by(regions[0][2], (x,), out, *seeds) if len(regions) == 1 else outputs.filled_by(fill, (x,), out)
+    )

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dispatch.arrays import Array, access_of, as_array, as_writable, scalar_of
+from dispatch.arrays import Array, access_of, as_array, as_writable, overlap, scalar_of
 from dispatch.memos import remembered, repeatable
 from dispatch.operators import Compiled, OperatorLike, resolve
 from dispatch.selection import Settings, current
@@ -27,8 +27,6 @@ _Array = tuple[np.dtype[Any], tuple[int, ...], tuple[int, ...]]  # type, shape a
 _MOST_LAYOUTS = 8  # each is compiled into the loop
 _SHORT_ROW, _WIDE_ROW = 64, 1024
 _NUMBERS = (bool, int, float)
-_ndarray = np.ndarray
-_may_share: Callable[..., bool] = np.may_share_memory
 
 
 @lru_cache(maxsize=1024)
@@ -64,10 +62,10 @@ def combine(dst: Destination, src: Any, op: OperatorLike, *, dtype: Any = None) 
     bytearray(b'\\x05\\t')
     """
     settings, resolved = current(), resolve(op, NAMES)
-    target = as_writable(dst if dtype is None and type(dst) is _ndarray else _read_as(dst, dtype, "dst"), "dst")
+    target = as_writable(dst if dtype is None and type(dst) is np.ndarray else _read_as(dst, dtype, "dst"), "dst")
     listed = isinstance(src, (list, tuple))
     sources = [
-        each if dtype is None and type(each) is _ndarray else _source(each, target, dtype, listed=listed)
+        each if dtype is None and type(each) is np.ndarray else _source(each, target, dtype, listed=listed)
         for each in (src if listed else (src,))
     ]
     if len(sources) == 1 and isinstance(resolved, str) and target.flags.forc:
@@ -75,7 +73,7 @@ def combine(dst: Destination, src: Any, op: OperatorLike, *, dtype: Any = None) 
         if pair and (done := repeatable(pair, target, *sources, any_layout=True)) is not NotImplemented:
             return done if target is dst else dst
     for index, source in enumerate(sources):
-        if _may_share(target, source) and _placement(source) != _placement(target) and _may_share(target, source, 1000):
+        if overlap(target, source) and _placement(source) != _placement(target):
             sources[index] = source.copy(order="K")
     run = _combiner(settings, resolved, *[(each.dtype, each.shape, each.strides) for each in (target, *sources)])
     if type(src) in _NUMBERS:
@@ -159,9 +157,7 @@ def _combiner(
     settings: Settings, op: str | Compiled, dst: _Array, *sources: _Array
 ) -> Callable[[Array, Sequence[Array]], Any]:
     """Check a call on arrays like these, and prepare it."""
-    dtype, shape, strides = dst
-    if all(shape) and _overlaps_itself(*dst):
-        raise ValueError(f"dst has strides {strides}, so that its elements share memory; copy it first")
+    dtype, shape, _ = dst
     for src_type, src_shape, _ in (dst, *sources):
         _check_types(op, dtype, src_type)
         trailing = shape[len(shape) - len(src_shape) :]
@@ -191,16 +187,6 @@ def _combiner(
         return partial(_with_repeated_row, settings, op, shape[first:])
     run = prepare(settings, op, shape, ours, ours, *theirs)
     return lambda array, arrays: run(array, array, *arrays)
-
-
-def _overlaps_itself(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
-    """Whether a step along some axis lands within what the finer axes span, which slicing never brings about."""
-    span = dtype.itemsize
-    for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
-        if length > 1 and stride < span:
-            return True
-        span += stride * (length - 1)
-    return False
 
 
 def _dense_strides(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,11 +1,21 @@
 """The arguments whose meaning depends on `op`, for all calls that take an operator."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from dispatch.arrays import Array, access_of, as_array, checked_out, degrees_of_freedom, result_element, scalar_of
+from dispatch.arrays import (
+    Array,
+    access_of,
+    as_array,
+    checked_out,
+    degrees_of_freedom,
+    overlap,
+    result_element,
+    scalar_of,
+)
 from dispatch.operators import Compiled, label_of, reducer_of
 from kernels.elements import FLOAT64, Element
 from kernels.jit.functions import UserFunction
@@ -84,4 +94,7 @@ def checked_outs(out: Any, shape: tuple[int, ...], results: Sequence[Element], *
         return [checked_out(out, shape, results[0])]
     if not isinstance(out, tuple) or len(out) != len(results):
         raise TypeError(f"out must be a tuple of {len(results)} arrays, not {type(out).__name__}")
-    return [checked_out(array, shape, result) for array, result in zip(out, results, strict=True)]
+    arrays = [checked_out(array, shape, result) for array, result in zip(out, results, strict=True)]
+    if any(overlap(*pair) for pair in itertools.combinations(arrays, 2)):
+        raise ValueError("out holds arrays that share memory")
+    return [*arrays]

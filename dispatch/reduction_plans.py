@@ -14,6 +14,7 @@ from dispatch.selection import Settings
 from dispatch.threads import job
 from kernels.elements import Element, element_of
 from kernels.jit.functions import UserFunction
+from kernels.odometer import dense_steps
 from kernels.operators import Reducer
 from kernels.reduce.choice import main_routine, settling_routine, traits_of
 from kernels.reduce.plan import plan_reduction
@@ -45,26 +46,32 @@ def prepare(
     transform: UserFunction | None,
     dtype: Element | None,
     seeded: bool,
+    steps: tuple[int, ...] = (),
 ) -> Reduction:
-    """Check and plan a reduction of arrays whose NumPy type is `stored` (a tuple, for a tuple of arrays)."""
+    """Check and plan a reduction of arrays whose NumPy type is `stored` (a tuple, for a tuple of arrays).
+
+    With `steps`, one for each axis, `run` fills part of a larger array that has those strides, in elements.
+    """
     elements = each(element_of, stored)
     reducer, wanted, widened = typed(op, elements, transform, skipna, dtype)
     reduced = [axis in axes for axis in range(len(shape))]
     shown = [axis for axis in range(len(shape)) if keepdims or not reduced[axis]]
-    result_shape = tuple(1 if reduced[axis] else shape[axis] for axis in shown)
-    outputs = Outputs(result_shape, tuple(strides[0][axis] for axis in shown), wanted)
+    kept = [1 if gone else length for gone, length in zip(reduced, shape, strict=True)]
+    outputs = Outputs(tuple(kept[axis] for axis in shown), tuple(strides[0][axis] for axis in shown), wanted)
     if not (size := math.prod(shape)):
         return Reduction(reducer, outputs, lambda *arguments: 0)
 
     item_bytes = sum(element.size for element in leaves(elements))
     traits = traits_of(reducer, item_bytes, settings.target)
-    plan = plan_reduction(list(shape), list(map(list, strides)), reduced, traits)
+    plan = plan_reduction(
+        list(shape), list(map(list, strides)), reduced, list(steps or dense_steps(kept, list(strides[0]))), traits
+    )
     source = source_of(op, stored, plan.lane_strides, widened, transform)
     outcome = Outcome(reducer, wanted, seeded)
 
     spread_out = max(item_bytes, min(64, abs(plan.lane_strides[0])))  # gaps between elements are read too
     work = size * spread_out * reducer.cost * (2 if transform else 1)
-    routine = main_routine(source, outcome, plan.cell, plan.one_run, settings.target)
+    routine = main_routine(source, outcome, plan.cell, plan.one_run, settings.target, plan.channels)
     main, table = job(routine, plan.tasks, work, settings.threads).run, np.array(plan.table, np.int64)
     if not plan.settling_tasks:
         return Reduction(reducer, outputs, partial(main, table, 0))

@@ -28,8 +28,14 @@ PLANS = {
     "folded_columns_in_pieces": Case((100_003, 3), 0),
     "cells": Case((1003, 3), 1),
     "cells_down_rows": Case((41, 70, 3), (0, 2)),
+    "cells_down_few_rows": Case((9, 2, 70, 5), (1, 3)),
+    "folded_cells": Case((501, 3, 2), (0, 2)),
+    "pixels": Case((203, 2, 3), 1),
+    "pixels_down_rows": Case((3, 19, 1001, 3, 2), (1, 3)),
+    "short_rows_far_apart": Case((300, 5, 2), (0, 2), np.s_[::-1, ::-1, ::-1]),
     "bundles": Case((203, 13), 1),
     "bundles_down_rows": Case((150, 21, 13), (0, 2)),
+    "folded_bundles": Case((301, 3, 13), (0, 2)),
 }
 # Those that an operator which keeps order can take.
 ONE_AXIS = {name: case for name, case in PLANS.items() if not isinstance(case.axis, tuple)}

@@ -345,3 +345,10 @@ def test_an_unfit_function_gets_a_short_error_that_names_it(function):
             call()
         assert len(str(caught.value)) < 400
     assert dst.tolist() == [1, 1, 1]
+
+
+def test_arrays_of_a_tuple_each_keep_their_own_layout():
+    records = np.arange(600, dtype=np.int32).reshape(100, 3, 2)  # the first array steps by the size of both
+    x = records[..., 0], np.asfortranarray(records[..., 1])
+    sums = dispatch.reduce(x, lambda left, right: (left[0] + right[0], left[1] + right[1]), 1)
+    np.testing.assert_array_equal(sums, [each.sum(1) for each in x])

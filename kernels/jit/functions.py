@@ -28,8 +28,14 @@ Types = Any  # an Element, or a tuple of them
 _LANE_BY_LANE = re.compile(
     r"\b(extractelement|[su]div|[suf]rem) |@(?!llvm\.)|@llvm\.(masked|exp|log|pow|a?(sin|cos|tan))"
 )
+_PREFIX = "user_function_"
 _serial = itertools.count()
 _known: dict[Hashable, "UserFunction"] = {}
+
+
+def holds_user_function(options: object) -> bool:
+    """Whether a routine's options, which spell themselves out, have a `UserFunction` anywhere in them."""
+    return _PREFIX in repr(options)
 
 
 class UserFunction:
@@ -38,7 +44,7 @@ class UserFunction:
     def __init__(self, scalar: Callable[..., Any]) -> None:
         self.name = getattr(scalar, "__qualname__", None) or repr(scalar)
         self._scalar = scalar
-        self._symbol = f"user_function_{next(_serial)}"
+        self._symbol = f"{_PREFIX}{next(_serial)}"
 
     def __repr__(self) -> str:
         return self._symbol

@@ -117,7 +117,7 @@ def reduction(words: Any, traits: Any, room: Any) -> bool:
     shown = [axis for axis in range(len(shape)) if keepdims or not reduced[axis]]
     head, table = Head(0, 0, 0, 0, 0, 0), shape[:0]
     if _size(shape):
-        plan = plan_reduction(shape, [strides], reduced, reductions.Traits(*traits[0]))
+        plan = plan_reduction(shape, [strides], reduced, steps, reductions.Traits(*traits[0]))
         main = _kernel(request, plan.cell, int(plan.one_run), plan.lane_strides[0])
         settle = _kernel(request, SETTLE, int(plan.cell != ALONG), 0) if plan.settling_tasks else 0
         head, table = Head(main, plan.tasks, settle, plan.settling_tasks, plan.partial_bytes, offset), plan.table

@@ -86,7 +86,7 @@ class Reduction:
         takes_empty = bool(seeds) or self.of_nothing is not None
         options = (self.keepdims, takes_empty, self.op == "last", ends and not reducer.skip_nan)
         traits, result_rank = (
-            traits_of(reducer, x.start.type.size, target()),
+            traits_of(reducer, x.start.type.size, target())._replace(most_channels=1),
             rank if self.keepdims else rank - len(axes),
         )
         given = (x.shape, x.strides, axes, options)

@@ -1,6 +1,7 @@
 """The operators. Each is one record, from which every family's loops are built."""
 
 from collections.abc import Callable
+from functools import partial
 
 from kernels.elements import Element
 from kernels.operators.base import Monoid, Reducer, Run, State
@@ -8,7 +9,7 @@ from kernels.operators.custom import Custom
 from kernels.operators.extremes import AbsMax, First, Last, Max, Min, MinMax
 from kernels.operators.indices import ArgMax, ArgMin
 from kernels.operators.products import FloatProduct, IntegerProduct
-from kernels.operators.spreads import StandardDeviation, Variance
+from kernels.operators.spreads import spread_of
 from kernels.operators.sums import Count, Mean, NanMean, Sum
 
 __all__ = ["OPERATORS", "Custom", "Monoid", "Reducer", "Run", "State", "reducer_for"]
@@ -21,8 +22,8 @@ OPERATORS: dict[str, Callable[[Element, bool], Reducer]] = {
     "minmax": MinMax,
     "absmax": AbsMax,
     "mean": lambda element, skip_nan: (NanMean if skip_nan else Mean)(element, skip_nan),
-    "var": Variance,
-    "std": StandardDeviation,
+    "var": partial(spread_of, root=False),
+    "std": partial(spread_of, root=True),
     "argmin": ArgMin,
     "argmax": ArgMax,
     "count": lambda element, _: Count(element),

@@ -1,11 +1,11 @@
 """Variance and standard deviation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
-from kernels.elements import FLOAT64, Element
+from kernels.elements import FLOAT64, INT16, INT32, INT64, Element
 from kernels.operators.base import Reducer, Run, State
 from kernels.operators.sums import add_each, mean_type
 from kernels.operators.wide import wide_add, wide_value, wide_zero, widened
@@ -15,6 +15,7 @@ from kernels.vector import (
     any_lane,
     constant,
     convert,
+    each,
     intrinsic,
     is_nan,
     lanes_of,
@@ -23,10 +24,26 @@ from kernels.vector import (
     select,
     when,
 )
+from kernels.vector.widening import group_sums, unzip_integers
 
 
 @dataclass(frozen=True)
-class Variance(Reducer):
+class _Spread(Reducer):
+    root: bool = field(default=False, kw_only=True)  # whether the result is the standard deviation
+
+    cost: ClassVar[int] = 2
+
+    @property
+    def result(self) -> Element:
+        return mean_type(self.element)
+
+    def _spread(self, squares: Value, count: Value, ddof: Value) -> Value:
+        variance = convert(maximum(0, squares) / select(count > 0, maximum(count - ddof, 0), 0), self.result)
+        return intrinsic("sqrt", variance) if self.root else variance
+
+
+@dataclass(frozen=True)
+class Variance(_Spread):
     """A total is (count, mean, sum of squared deviations), and totals merge by Chan's formula.
 
     A run sums deviations from a centre, and their squares. The mean so far is centre enough once it stands for as many
@@ -34,11 +51,6 @@ class Variance(Reducer):
     """
 
     depth: ClassVar[int] = 16
-    cost: ClassVar[int] = 2
-
-    @property
-    def result(self) -> Element:
-        return mean_type(self.element)
 
     @property
     def _compensated(self) -> bool:
@@ -99,17 +111,46 @@ class Variance(Reducer):
         )
         return select(left[0] == 0, right, select(right[0] == 0, left, (count, mean, squares)))
 
-    def _variance(self, total: State, ddof: Value) -> Value:
-        freedom = select(total[0] > 0, maximum(total[0] - ddof, 0), 0)
-        return maximum(0, wide_value(total[2])) / freedom
-
     def finish(self, total: State, count: Value, ddof: Value) -> Value:
-        return convert(self._variance(total, ddof), self.result)
+        return self._spread(wide_value(total[2]), total[0], ddof)
 
 
 @dataclass(frozen=True)
-class StandardDeviation(Variance):
-    """The square root of the variance."""
+class ByteVariance(_Spread):
+    """The variance of one-byte integers, from the exact sums of the elements and of their squares."""
+
+    exact: ClassVar[bool] = True
+
+    def lanes(self, *, mixed: bool) -> int:
+        return lanes_of(self.element if mixed else INT32)
+
+    def identity(self) -> State:
+        return constant(0), constant(0)
+
+    def summarise(self, run: Run, total: State | None) -> State:
+        def step(sums: State, elements: Value) -> State:
+            if not run.mixes_lanes:
+                values = convert(elements, INT32)
+                return add_each(sums, (values, values * values))
+            even, odd = unzip_integers(elements)
+            squares = group_sums(even * even)[0] + group_sums(odd * odd)[0]
+            return add_each(sums, (group_sums((even + odd).view(INT16))[0], squares))
+
+        zero = constant(0, INT32, lanes_of(INT32) if run.mixes_lanes else 1)
+        return each(lambda own: convert(own, INT64), run.fold((zero, zero), step, add_each, zero_is_neutral=True))
+
+    def merge(self, left: State, right: State) -> State:
+        return add_each(left, right)
 
     def finish(self, total: State, count: Value, ddof: Value) -> Value:
-        return intrinsic("sqrt", super().finish(total, count, ddof))
+        # Deviations from the whole number nearest the mean are exact, and at most half of their squares cancels.
+        share = 1 / maximum(count, 1)
+        centre = convert(convert(convert(total[0], FLOAT64) * share + 128.5, INT32) - 128, INT64)
+        deviations = total[0] - centre * convert(count, INT64)
+        squares, rest = convert(total[1] - centre * (total[0] + deviations), FLOAT64), convert(deviations, FLOAT64)
+        return self._spread(squares - rest * rest * share, count, ddof)
+
+
+def spread_of(element: Element, skip_nan: bool, *, root: bool) -> Reducer:
+    """The variance, or with `root` the standard deviation."""
+    return (ByteVariance if element.bits == 8 and not element.is_float else Variance)(element, skip_nan, root=root)

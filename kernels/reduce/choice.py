@@ -6,7 +6,8 @@ from kernels.jit.routine import Routine
 from kernels.operators import Reducer
 from kernels.operators.base import ACCUMULATORS
 from kernels.reduce import drivers
-from kernels.reduce.plan import ALONG, Traits
+from kernels.reduce.plan import ALONG, LONGEST_CELL, Traits
+from kernels.reduce.runs import bundle_size
 from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome, state_bytes
 from kernels.reduce.whole import reduce_whole
@@ -23,6 +24,8 @@ def traits_of(reducer: Reducer, item_bytes: int, target: Target) -> Traits:
             item_bytes,
             reducer.lanes(mixed=True),
             drivers.lanes_across(reducer, 1, 1),
+            bundle_size(),
+            min(LONGEST_CELL, reducer.lanes(mixed=False) // 2),
             reducer.depth,
             state_bytes(reducer),
             drivers.tile_capacity(reducer),
@@ -36,11 +39,13 @@ def whole_routine(reducer: Reducer, target: Target, accumulators: int = ACCUMULA
     return Routine(reduce_whole, target, (reducer, accumulators))
 
 
-def main_routine(source: Source, outcome: Outcome, cell: int, one_run: bool, target: Target) -> Routine:
+def main_routine(
+    source: Source, outcome: Outcome, cell: int, one_run: bool, target: Target, channels: int = 1
+) -> Routine:
     """The kernel that runs a plan's tasks."""
     if cell == ALONG:
         return Routine(drivers.along, target, (source, outcome))
-    return Routine(drivers.across, target, (source, outcome, cell, one_run))
+    return Routine(drivers.across, target, (source, outcome, cell, one_run, channels))
 
 
 def settling_routine(source: Source, outcome: Outcome, cell: int, target: Target) -> Routine:

@@ -6,6 +6,7 @@ The status is 1 if a result is an index and there is none.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from kernels.elements import UINT8
@@ -22,14 +23,13 @@ from kernels.vector import (
     Var,
     any_lane,
     constant,
-    each,
     either,
     first_lanes,
     give,
     leaves,
     loop,
+    maximum,
     minimum,
-    pack,
     repeat,
     select,
     spread,
@@ -58,6 +58,7 @@ class _Group(NamedTuple):
     column: Value
     lanes: int
     count: Value | None  # type: ignore[assignment]
+    loads_all: bool = False  # whether all lanes have elements to load
 
 
 class _Job:
@@ -67,12 +68,13 @@ class _Job:
         table, partials, self.ddof = task.pointer(), task.pointer(UINT8), task.real()
         arrays, fields = len(source.accesses), len(Header._fields)
         self.plan = plan = Header(*(table[index] for index in range(fields)))
-        self.lane_strides, self.row_strides, self.bundle_strides = (
-            [table[fields + group * arrays + array] for array in range(arrays)] for group in range(3)
+        self.lane_strides, self.row_strides, self.bundle_strides, offsets = (
+            [table[fields + group * arrays + array] for array in range(arrays)] for group in range(4)
         )
         self._counters = arrays + 2
-        self._kept = table + (fields + 3 * arrays)
-        self._origin = source.cursor([task.pointer(access.element) for access in source.accesses], self.lane_strides)
+        self._kept = table + (fields + 4 * arrays)
+        starts = [task.pointer(access.element) for access in source.accesses]
+        self._origin = source.cursor(starts, self.lane_strides).moved(offsets)
         self._sink = Sink(task, outcome)
         self.partials = Totals.at(partials, outcome.reducer, plan.pieces * plan.tiles * plan.tile)
         self.index = task.index
@@ -82,7 +84,8 @@ class _Job:
         plan, first = self.plan, group * self.plan.tiles_per_task
         stop = minimum(first + plan.tiles_per_task, plan.tiles)
         for number, (at, column, *offsets) in walk(self._kept, self._counters, first, stop):
-            yield _Tile(number, self._origin.moved(offsets), at, minimum(plan.tile, plan.columns - column))
+            width = minimum(plan.tile, plan.columns - column)
+            yield _Tile(number, self._origin.moved(offsets), at + plan.output_offset, width)
 
     def lines(self, tile: _Tile, band: Value) -> Iterator[tuple[Cursor, Value, Value]]:
         """The cursor, position and first row of each line in one band of the reduced axes."""
@@ -117,7 +120,8 @@ def along(task: Task, source: Source, outcome: Outcome) -> None:
         total = Var(reducer.identity())
         for line, position, _ in job.lines(tile, band):
             origin = position + start * plan.spacing
-            total.value = row_total(reducer, line + start, length, total.value, origin=origin, spacing=plan.spacing)
+            row = replace(line + start, ahead=plan.lookahead)
+            total.value = row_total(reducer, row, length, total.value, origin=origin, spacing=plan.spacing)
         for alone in either(plan.pieces == 1):
             if alone:
                 job.write(total.value, tile)
@@ -142,48 +146,48 @@ def tile_capacity(reducer: Reducer) -> int:
     return max(_MOST_LANES, 1 << (_TILE_BYTES // state_bytes(reducer)).bit_length() - 1)
 
 
-def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: bool) -> None:
+def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: bool, channels: int) -> None:
     """Many results at a time, one a lane. `cell` is BUNDLES, or a `ColumnRun`'s. With `one_run`, no total is kept."""
     job, reducer = _Job(task, source, outcome), outcome.reducer
     plan, lanes = job.plan, lanes_across(reducer, cell, source.accesses[0].step)
     piece = job.index % plan.pieces
 
     def run_at(top: Cursor, group: _Group, height: Value, origin: Value | int) -> Run:
-        column, lanes, count = group
+        column, lanes, count, _ = group
         if cell != BUNDLES:
-            shape = (height, job.row_strides, cell, plan.lookahead)
-            return ColumnRun(top + column * cell, lanes, count, *shape, origin=origin, spacing=plan.spacing)
-        used = lanes if count is None else count
-
-        def corner(result: Value) -> Cursor:
-            return top.moved(job.bundle_strides, column + result)
-
-        def rows(result: Value) -> Iterator[tuple[Cursor, Value]]:
-            return ((corner(result).moved(job.row_strides, row), plan.length) for row in loop(0, height))
-
-        def firsts() -> State:
-            return each(lambda *scalars: pack(scalars), *(corner(minimum(at, used - 1)).load() for at in range(lanes)))
-
-        return BundleRun(rows, used, plan.length * height, reducer.lanes(mixed=True), firsts)
+            tall = not one_run and reducer.commutative and not reducer.positional
+            shape = (height, job.row_strides, cell, plan.lookahead, tall, channels)
+            loaded = None if group.loads_all else count
+            return ColumnRun(top + column * cell, lanes, loaded, *shape, origin=origin, spacing=plan.spacing)
+        assert count is not None
+        corner, apart = top.moved(job.bundle_strides, column), job.bundle_strides[0]
+        slack = column * apart // source.accesses[0].element.size if source.reads_gaps else 0
+        rows = (height, job.row_strides, plan.length, maximum(slack, 0))
+        together = 4 if reducer.cost == 1 and source.accesses[0].step == 1 else 2
+        return BundleRun(corner, count, job.bundle_strides, *rows, reducer.lanes(mixed=True), together)
 
     def groups(results: Value) -> Iterator[_Group]:
         """Whole blocks of columns, then the rest a register at a time."""
-        rest, blocks_end = min(lanes, reducer.lanes(mixed=False)), results & -lanes
-        if cell == BUNDLES:
-            rest, blocks_end = lanes, constant(0)
-        else:
-            yield from (_Group(column, lanes, None) for column in loop(0, blocks_end, lanes))
-        yield from (_Group(column, rest, minimum(results - column, rest)) for column in loop(blocks_end, results, rest))
+        rest, done = lanes if cell == BUNDLES else min(lanes, reducer.lanes(mixed=False)), Var(0)
+        if cell != BUNDLES:
+            spare = lanes % channels
+            for column in loop(0, results - (lanes - 1), lanes - spare):
+                yield _Group(column, lanes, constant(lanes - spare) if spare else None, loads_all=True)
+                done.value = column + (lanes - spare)
+        used = rest - rest % channels
+        yield from (_Group(column, rest, minimum(results - column, used)) for column in loop(done.value, results, used))
 
     for tile in job.tiles(job.index // plan.pieces):
         if one_run:
             for group in groups(tile.width):
-                total = reducer.summarise(run_at(tile.cursor, group, plan.height, 0), None)
+                total = reducer.summarise(
+                    run_at(tile.cursor, group, constant(1) if cell == BUNDLES else plan.height, 0), None
+                )
                 job.write(spread(total, group.lanes), tile, group.column, group.count)
             continue
         capacity = tile_capacity(reducer)
         totals = Totals.at(stack(UINT8, capacity * state_bytes(reducer)), reducer, capacity)
-        for column in loop(0, tile.width * plan.folds, lanes):
+        for column in loop(0, tile.width * plan.folds + (lanes if channels > 1 else 0), lanes):
             (totals + column).store(spread(reducer.identity(), lanes))
         for line, position, row in job.lines(tile, piece):
             # Past the whole rows comes what folding left over, as one narrower row.
@@ -197,7 +201,7 @@ def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: boo
                     new = select(first_lanes(group.count, group.lanes), new, old)
                 (totals + group.column).store(new)
         narrow = min(lanes, bundle_size())
-        if cell == 1 and reducer.commutative:
+        if reducer.commutative:
             _unfold(reducer, totals, plan.folds, tile.width, narrow)
         for column, count in vectors(tile.width, narrow):
             for alone in either(plan.pieces == 1):

@@ -7,6 +7,7 @@ arithmetic in the subset of Python that Numba compiles, because calls inside `@n
 from typing import Any, NamedTuple
 
 from kernels.odometer import Axis, coalesced, groups_of, memory_order, table_of, volume
+from kernels.vector.memory import PREFETCH_BYTES
 
 ALONG, BUNDLES = -1, 0  # as a plan's `cell`; a positive one is a `ColumnRun`'s
 LONGEST_CELL = 8
@@ -18,6 +19,8 @@ _PIECE_ROWS = 96  # at least, and four times that once there are tasks enough: e
 
 _STREAMS = 8  # rows read at once; twice as many are 15% slower, unless updating the totals is dear
 _NEAR_BYTES = 12 << 10  # a run of narrow rows; the next one is fetched beside it
+_CELL_ELEMENTS = 128  # in a run of cells, whose accumulators are merged without being widened
+_SCATTERED_ELEMENTS = 256  # in a result, from which it costs little to write results one by one
 _TILE_ROW_BYTES = 8 << 10
 _BUNDLE_VECTORS = 16  # past this, a row pays for a fold of its own
 
@@ -28,6 +31,8 @@ class Traits(NamedTuple):
     item_bytes: int  # of one element of every input
     row_lanes: int
     column_lanes: int
+    bundle_size: int
+    most_channels: int
     depth: int
     state_bytes: int
     tile_capacity: int
@@ -36,7 +41,10 @@ class Traits(NamedTuple):
 
 
 class Header(NamedTuple):
-    """The start of a kernel's table. Three strides an input and two odometers, kept and reduced, follow."""
+    """The start of a kernel's table.
+
+    Three strides and an offset for each input follow, and two odometers: over the kept axes and the reduced ones.
+    """
 
     elements: Any  # of one result
     columns: Any  # results along the axis that is cut into tiles
@@ -56,6 +64,7 @@ class Header(NamedTuple):
     folds: Any = 1  # narrow rows that are read as one wide one
     leftover_rows: Any = 0
     lookahead: Any = 0  # bytes by which to prefetch
+    output_offset: Any = 0
 
 
 class Plan(NamedTuple):
@@ -63,6 +72,7 @@ class Plan(NamedTuple):
 
     cell: int
     one_run: bool
+    channels: int  # a `ColumnRun`'s
     lane_strides: list[int]
     tasks: int
     settling_tasks: int  # 0 if the tasks write the results themselves
@@ -78,33 +88,93 @@ def piece_length(length: int, item_bytes: int, results: int = 1) -> int:
     return piece
 
 
-def plan_reduction(shape: list[int], strides: list[list[int]], reduced: list[bool], traits: Traits) -> Plan:
-    """Plan a reduction of non-empty arrays, of one `shape` and each with its `strides`, over the `reduced` axes."""
+def plan_reduction(
+    shape: list[int], strides: list[list[int]], reduced: list[bool], steps: list[int], traits: Traits
+) -> Plan:
+    """Plan a reduction of non-empty arrays, of one `shape` and each with its `strides`, over the `reduced` axes.
+
+    `steps` are the output's strides along the other axes, in elements.
+    """
     # An axis is [length, step in the output or in position, 0, step in each input].
-    axes = [[shape[axis], 0, 0] + [each[axis] for each in strides] for axis in range(len(shape))]
+    axes = [
+        [shape[axis], 0 if reduced[axis] else steps[axis], 0] + [each[axis] for each in strides]
+        for axis in range(len(shape))
+    ]
     kept = [axes[axis] for axis in memory_order(strides[0]) if not reduced[axis]]
     folded = [axes[axis] for axis in range(len(shape)) if reduced[axis]]
-    _number_densely(kept)
+    start = [0] * (3 + len(strides))  # where the walk begins, in the form of an axis
     if traits.positional:
         _number_densely(folded)
     if traits.commutative:
         folded = [axes[axis] for axis in memory_order(strides[0]) if reduced[axis]]
+        if not traits.positional:
+            _turn_forward(folded, start)
+    if volume(folded) >= _SCATTERED_ELEMENTS:
+        _turn_forward(kept, start)
     kept, folded = coalesced(kept), coalesced(folded)
     if not folded:
         folded.append([1, 1, 0] + [1 << 62] * len(strides))
-    if not kept:
-        return _along(kept, folded, traits)
+    channels = _merge_channels(kept, folded[-1], traits)
+    cell = folded[-1][0] if channels > 1 else _cell(kept, folded, traits)
+    header, lanes = (
+        _along(kept, folded, start, traits) if cell == ALONG else _across(kept, folded, cell, channels, start, traits)
+    )
+    arrays, groups, shared = len(strides), groups_of(header.tiles, header.tiles_per_task), header.pieces > 1
+    return Plan(
+        cell,
+        cell != ALONG and header.lines == 1 and header.folds == 1 and not _is_tall(cell, header.height, traits),
+        channels,
+        lanes[:arrays],
+        groups * header.pieces,
+        groups if shared else 0,
+        header.pieces * header.tiles * header.tile * traits.state_bytes if shared else 0,
+        list(header) + lanes + start[3:] + table_of(kept, arrays + 2) + table_of(folded, arrays + 2),
+    )
 
+
+def _merge_channels(kept: list[Axis], row: Axis, traits: Traits) -> int:
+    """If a few kept channels lie within a short `row`, as in pixels, join them to the next kept axis and count them."""
+    if len(kept) < 2 or not (1 < row[0] <= LONGEST_CELL and kept[-1][0] <= traits.most_channels):
+        return 1
+    pixels, channel = kept[-2], kept[-1]
+    dense = channel[3] == traits.item_bytes and _follows(row, channel) and _follows(pixels, row)
+    if not (dense and pixels[1] == channel[0] * channel[1] and pixels[0] >= 4):
+        return 1
+    kept.pop()
+    kept[-1] = [pixels[0] * channel[0], channel[1], 0] + _scaled(channel, row[0])  # true where a pixel starts
+    row[3:] = channel[3:]
+    return channel[0]
+
+
+def _cell(kept: list[Axis], folded: list[Axis], traits: Traits) -> int:
+    """Which loop suits these axes."""
+    if not kept:
+        return ALONG
     length, stride, across = folded[-1][0], folded[-1][3], kept[-1]
     if 0 < abs(across[3]) < abs(stride) or (stride == 0 and across[3] != 0):
-        return _across(kept, folded, 1, traits)
-    if 1 < length <= LONGEST_CELL and stride == traits.item_bytes and across[3] == length * stride:
-        return _across(kept, folded, length, traits)
-    results = volume(kept)
-    if length > traits.row_lanes * min(traits.depth, _BUNDLE_VECTORS) or results < 4:
-        return _along(kept, folded, traits)
+        return 1
+    if 1 < length <= LONGEST_CELL and stride == traits.item_bytes and _follows(across, folded[-1]):
+        return length
+    if length > traits.row_lanes * min(traits.depth, _BUNDLE_VECTORS):
+        return ALONG
+    if volume(kept) < 4 and not (len(folded) > 1 and length < traits.row_lanes * 4 and folded[-2][0] >= 64):
+        return ALONG
     scattered = stride != traits.item_bytes and length < 2 * traits.row_lanes
-    return _across(kept, folded, 1 if length <= 3 or scattered else BUNDLES, traits)
+    return 1 if length <= 3 or scattered else BUNDLES
+
+
+def _is_tall(cell: int, height: int, traits: Traits) -> bool:
+    """Whether a run has too many rows for the loops that keep no totals."""
+    return height > 1 if cell == BUNDLES else cell > 1 and (height > 3 or height * cell > traits.depth)
+
+
+def _turn_forward(axes: list[Axis], start: Axis) -> None:
+    """Walk reversed axes from their far ends, so that they may join their neighbours and need no shuffles."""
+    for axis in axes:
+        if axis[3] < 0:
+            for counter in range(1, len(axis)):
+                start[counter] += (axis[0] - 1) * axis[counter]
+                axis[counter] *= -1
 
 
 def _number_densely(axes: list[Axis]) -> None:
@@ -126,22 +196,13 @@ def _scaled(axis: Axis, factor: int) -> list[int]:
     return [stride * factor for stride in axis[3:]]
 
 
-def _finished(
-    cell: int, header: Header, strides: list[int], kept: list[Axis], folded: list[Axis], traits: Traits
-) -> Plan:
-    arrays, groups, shared = len(strides) // 3, groups_of(header.tiles, header.tiles_per_task), header.pieces > 1
-    return Plan(
-        cell,
-        cell != ALONG and header.lines == 1 and header.folds == 1,
-        strides[:arrays],
-        groups * header.pieces,
-        groups if shared else 0,
-        header.pieces * header.tiles * header.tile * traits.state_bytes if shared else 0,
-        list(header) + strides + table_of(kept, arrays + 2) + table_of(folded, arrays + 2),
-    )
+def _follows(outer: Axis, inner: Axis) -> bool:
+    """Whether, in every input, a step along `outer` lands where `inner` ends."""
+    return outer[3:] == _scaled(inner, inner[0])
 
 
-def _along(kept: list[Axis], folded: list[Axis], traits: Traits) -> Plan:
+def _along(kept: list[Axis], folded: list[Axis], start: Axis, traits: Traits) -> tuple[Header, list[int]]:
+    """The header, and the three strides of each input. The axes are left as the odometers are to walk them."""
     elements, results = volume(folded), volume(kept)
     piece = piece_length(elements, traits.item_bytes, results)
     # Rows too short to fill a vector give way to a longer axis. A piece then takes them all, so memory is read once.
@@ -151,11 +212,14 @@ def _along(kept: list[Axis], folded: list[Axis], traits: Traits) -> Plan:
     lines, lines_per_piece, cuts = volume(folded), max(1, piece // cut_length), groups_of(row[0], cut_length)
     pieces = cuts * groups_of(lines, lines_per_piece)
     per_task = max(1, _TASK_BYTES // (elements * traits.item_bytes))
+    lookahead, row_bytes = PREFETCH_BYTES, row[0] * row[3]
+    if folded and 0 < row_bytes < min(_NEAR_BYTES, folded[-1][3]):
+        lookahead = folded[-1][3] * groups_of(PREFETCH_BYTES, row_bytes)  # what follows a row is not ours
     header = Header(
         elements, 1, 1, 1, results, per_task, pieces, lines, lines_per_piece, row[0], max(1, row[1]), cuts, cut_length,
-        1, 1, 1, 0, 0,
+        1, 1, 1, 0, lookahead, start[1],
     )  # fmt: skip
-    return _finished(ALONG, header, row[3:] * 3, kept, folded, traits)
+    return header, row[3:] * 3
 
 
 def _power_of_two(count: int) -> int:
@@ -166,10 +230,10 @@ def _power_of_two(count: int) -> int:
     return power
 
 
-def _folds(across: Axis, down: Axis, traits: Traits) -> int:
+def _folds(across: Axis, down: Axis, lanes: int, traits: Traits) -> int:
     """How many narrow rows to read as one, so that together they fill whole vectors."""
-    folds, lanes = 1, traits.column_lanes
-    if traits.commutative and _scaled(across, across[0]) == down[3:]:
+    folds = 1
+    if traits.commutative and _follows(down, across):
         while (folds * across[0] % lanes or folds * across[0] < lanes) and folds * across[0] < 4 * lanes:
             if 2 * folds * across[0] > traits.tile_capacity or (8 if folds * across[0] < 8 else 32) * folds > down[0]:
                 break
@@ -177,39 +241,57 @@ def _folds(across: Axis, down: Axis, traits: Traits) -> int:
     return folds
 
 
-def _across(kept: list[Axis], folded: list[Axis], cell: int, traits: Traits) -> Plan:
+def _height(cell: int, rows: int, row_length: int, columns: int, traits: Traits) -> int:
+    """How many of the `rows` make a run, when `columns` results have `row_length` elements in each."""
+    steps = groups_of(row_length, traits.row_lanes) if cell == BUNDLES else 1
+    streams = _STREAMS * (2 if traits.state_bytes > 2 * traits.item_bytes or rows <= 2 * _STREAMS else 1)
+    allowed = min(traits.depth // steps, 64 if cell <= 1 else _CELL_ELEMENTS // cell)
+    wanted = max(streams, _NEAR_BYTES // (columns * row_length * traits.item_bytes))
+    return groups_of(rows, groups_of(rows, max(1, min(allowed, wanted))))
+
+
+def _even_share(columns: int, most: int, grain: int) -> int:
+    """A tile's width: at most `most`, a multiple of `grain` unless it is all, and as even a share as that allows."""
+    count = groups_of(columns, most // grain * grain)
+    count = count if count > 8 else _power_of_two(2 * count - 1)
+    return min(columns, groups_of(groups_of(columns, count), grain) * grain)
+
+
+def _across(
+    kept: list[Axis], folded: list[Axis], cell: int, channels: int, start: Axis, traits: Traits
+) -> tuple[Header, list[int]]:
+    """As `_along`."""
     elements, lanes, unit = volume(folded), traits.column_lanes, [1, 1, 0] + [0] * (len(kept[0]) - 3)
     row = unit if cell == 1 else folded.pop()
-    down = folded.pop() if folded else unit
-    folds = _folds(kept[-1], down, traits) if cell == 1 else 1
+    # Runs go down the innermost axis, unless it is so short that they would do little but update their totals.
+    level = _longest(folded) if folded and traits.commutative and folded[-1][0] < _STREAMS else len(folded) - 1
+    down = folded.pop(level) if folded else unit
+    folds = 1 if channels > 1 else _folds(kept[-1], down, traits.bundle_size if cell == BUNDLES else lanes, traits)
     place = len(kept) - 1
     if cell <= 1 and kept[-1][0] * folds < 8 and kept[_longest(kept)][0] >= 16 and down[0] <= 32:
         place, folds = _longest(kept), 1  # gathering full vectors beats loading nearly empty ones
     across, beside = kept[place], volume(kept[place + 1 :])
 
     rows, leftover_rows = down[0] // folds, down[0] % folds
-    steps = groups_of(row[0], traits.row_lanes) if cell == BUNDLES else cell
-    row_bytes = across[0] * folds * row[0] * traits.item_bytes
-    streams = _STREAMS * (2 if traits.state_bytes > 2 * traits.item_bytes or rows <= 2 * _STREAMS else 1)
-    height = max(1, min(rows, traits.depth // steps, 64, max(streams, _NEAR_BYTES // row_bytes)))
-    height = groups_of(rows, groups_of(rows, height))
-    lookahead = 2048 if cell > 1 or height == 1 else 512
+    height = _height(cell, rows, row[0], across[0] * folds, traits)
+    lookahead = PREFETCH_BYTES if cell > 1 or height == 1 else 512
     if cell == 1 and 0 < height * folds * down[3] <= 2 * _NEAR_BYTES:
-        lookahead = max(2048, height * folds * down[3])
-    folded.append([groups_of(rows, height) + min(1, leftover_rows), 0, height] + unit[3:])
+        lookahead = max(PREFETCH_BYTES, height * folds * down[3])
+    folded.insert(max(0, level), [groups_of(rows, height) + min(1, leftover_rows), 0, height] + unit[3:])
     lines = volume(folded)
 
     result_bytes = elements * traits.item_bytes
-    if folds > 1:
-        tile = across[0]
-    else:
-        most = min(traits.tile_capacity, _TILE_ROW_BYTES // traits.item_bytes)
-        most = max(lanes, (_TASK_BYTES // result_bytes if lines == 1 and place == len(kept) - 1 else most) // beside)
+    tile = across[0]
+    if folds == 1:
+        # Tiles hold whole pixels, and the lanes that are left over after them need totals too.
+        grain, spare = (lanes, 0) if channels == 1 else (2 * traits.most_channels * channels, lanes)
+        most = min(traits.tile_capacity - spare, _TILE_ROW_BYTES // traits.item_bytes)
+        if lines == 1 and beside == 1 and not _is_tall(cell, height, traits):
+            most = _TASK_BYTES // result_bytes  # no totals are kept
+        most = max(grain, most // beside)
         if volume(kept) <= most and elements < 2 * _PIECE_ROWS and across[0] * result_bytes >= 4 * _TASK_BYTES:
-            most = max(lanes, across[0] // 2)  # too few rows for pieces, so threads share the columns
-        count = groups_of(across[0], most // lanes * lanes)
-        count = count if count > 8 else _power_of_two(2 * count - 1)
-        tile = min(across[0], groups_of(groups_of(across[0], count), lanes) * lanes)
+            most = max(grain, across[0] // 2)  # too few rows for pieces, so threads share the columns
+        tile = _even_share(across[0], most, grain)
     kept[place] = [groups_of(across[0], tile), across[1] * tile, tile] + _scaled(across, tile)
     tiles, tile_bytes = volume(kept), tile * result_bytes
 
@@ -222,7 +304,6 @@ def _across(kept: list[Axis], folded: list[Axis], cell: int, traits: Traits) -> 
     per_task, pieces = max(1, _TASK_BYTES // tile_bytes), groups_of(lines, lines_per_piece)
     header = Header(
         elements, across[0], across[1], tile, tiles, per_task, pieces,
-        lines, lines_per_piece, row[0], folds, 1, 1, rows, height, folds, leftover_rows, lookahead,
+        lines, lines_per_piece, row[0], folds, 1, 1, rows, height, folds, leftover_rows, lookahead, start[1],
     )  # fmt: skip
-    strides = (across if cell == 1 else row)[3:] + _scaled(down, folds) + across[3:]
-    return _finished(cell, header, strides, kept, folded, traits)
+    return header, (across if cell == 1 else row)[3:] + _scaled(down, folds) + across[3:]

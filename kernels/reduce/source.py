@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernels.jit.functions import UserFunction
@@ -25,6 +25,13 @@ class Source:
         """One for each array."""
         return leaves(self.access)
 
+    @property
+    def reads_gaps(self) -> bool:
+        """Whether a vector may hold what lies between an array's rows, as no user's function would see it."""
+        return self.access == Access(self.accesses[0].element, 1, self.accesses[0].swapped) and not (
+            self.transform or self.hides_filler
+        )
+
     def cursor(self, starts: Sequence[Pointer], strides: Sequence[Operand]) -> Cursor:
         """A cursor on each array's first element, with the bytes between its lanes."""
         return Cursor(self, tuple(map(Line, starts, self.accesses, strides)))
@@ -36,19 +43,20 @@ class Cursor:
 
     source: Source
     lines: tuple[Line, ...]
+    ahead: Operand = field(default=PREFETCH_BYTES, kw_only=True)  # how far on to prefetch
 
     def __add__(self, index: Operand) -> Cursor:
-        return Cursor(self.source, tuple(line + index for line in self.lines))
+        return replace(self, lines=tuple(line + index for line in self.lines))
 
     def moved(self, strides: Sequence[Operand], steps: Operand = 1) -> Cursor:
         """`steps` further along an axis that has these byte strides."""
         lines = zip(self.lines, strides, strict=True)
-        return Cursor(self.source, tuple(line.plus_bytes(stride * steps) for line, stride in lines))
+        return replace(self, lines=tuple(line.plus_bytes(stride * steps) for line, stride in lines))
 
-    def prefetch(self, lanes: int, distance: Operand = PREFETCH_BYTES) -> None:
+    def prefetch(self, lanes: int, distance: Operand | None = None) -> None:
         """Like `Line.prefetch`."""
         for line in self.lines:
-            line.prefetch(lanes, distance)
+            line.prefetch(lanes, self.ahead if distance is None else distance)
 
     def load(self, lanes: int = 1, count: Value | None = None) -> Any:
         """`lanes` elements, or `count` of them followed by zero bits (by repeats, if the source `hides_filler`)."""

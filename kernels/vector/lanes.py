@@ -62,8 +62,9 @@ def split(tree: Tree, parts: int) -> list[Tree]:
 
 
 def concatenate(parts: Sequence[Tree]) -> Tree:
-    """Equally wide vectors, a power of two of them, end to end."""
-    return merge_all(parts, lambda left, right: shuffle(range(2 * width(left)), left, right))
+    """Equally wide vectors end to end, with repeats of the first after them to make a power of two."""
+    filled = [*parts] + [parts[0]] * ((1 << (len(parts) - 1).bit_length()) - len(parts))
+    return merge_all(filled, lambda left, right: shuffle(range(2 * width(left)), left, right))
 
 
 def reverse(tree: Tree) -> Tree:
@@ -99,24 +100,26 @@ def fold_lanes(tree: Tree, merge: Merge, *, ordered: bool = False) -> Tree:
     return tree
 
 
-def fold_each(rows: Sequence[Tree], merge: Merge, *, ordered: bool = True) -> Tree:
-    """A vector whose lane i is the fold of `rows[i]`, for about three instructions a row."""
-    lanes = width(rows[0])
-    if len(rows) > lanes:
-        groups = [rows[first : first + lanes] for first in range(0, len(rows), lanes)]
-        return concatenate([fold_each(group, merge, ordered=ordered) for group in groups])
+def fold_each(
+    rows: Sequence[Tree], merge: Merge, *, ordered: bool = True, share: int | None = None, keep: int = 1
+) -> Tree:
+    """A vector whose lane i is the fold of `rows[i]`, for about three instructions a row.
+
+    The fold can be done in stages: one that will `keep` several lanes a row, then one told that each has that `share`.
+    """
 
     def halve(first: Tree, second: Tree, share: int) -> Tree:
-        """Halve the `share` of lanes that each row has. If order is free, wide and cheap shuffles will do."""
+        """If order is free, wide and cheap shuffles will do."""
         gap = 1 if ordered else share // 2
         picks = [lane for lane in range(2 * width(first)) if not lane & gap]
         return merge(shuffle(picks, first, second), shuffle([lane + gap for lane in picks], first, second))
 
-    level = list(rows)
-    for halvings in range(lanes.bit_length() - 1):
+    level, share = list(rows), share or width(rows[0])
+    while share > keep:
         level = level if len(level) > 1 else split(level[0], 2)
-        level = [halve(*pair, lanes >> halvings) for pair in zip(level[::2], level[1::2], strict=True)]
-    return level[0]
+        level = [halve(first, second, share) for first, second in zip(level[::2], level[1::2], strict=True)]
+        share //= 2
+    return concatenate(level)
 
 
 def mask_bits(mask: Value) -> Value:

@@ -11,11 +11,12 @@ from kernels.vector.context import POINTER, builder, call_symbol, llvm_type, ove
 from kernels.vector.convert import convert
 from kernels.vector.flow import Var, either, loop, reserve, when
 from kernels.vector.lanes import concatenate, first_lanes, pack, reverse, shuffle
-from kernels.vector.values import Operand, Value, as_value, constant, intrinsic, minimum, unify
+from kernels.vector.values import Operand, Value, as_value, constant, intrinsic, minimum, select, unify
 
 CACHE_LINE = 64
 PREFETCH_BYTES = 2048  # gains 10% from the third-level cache and from memory; 512 loses 40% from the second
 _MOST_GATHERED = 16  # lanes loaded one by one without a loop; more take too long to compile
+_WIDEST_MASKED_STEP = 4  # past this, storing lanes one by one is no slower
 WIDEST_SHUFFLED_STEP = 8  # past this, picking lanes from whole vectors loses to loading them one by one
 
 
@@ -171,6 +172,10 @@ class Line:
             value = intrinsic("bswap", value.view(element.unsigned)).view(element)
         return minimum(value, 1) if element is BOOL else value
 
+    def masks(self, lanes: int) -> bool:
+        """Whether a partial load costs about what a whole one does."""
+        return self.access.step in (1, -1) and self.start.view(self.access.element)._masks(lanes)
+
     def prefetch(self, lanes: int, distance: Operand = PREFETCH_BYTES) -> None:
         """Ask for what a load of `lanes` would read, `distance` bytes further on."""
         step = self.access.step or 0
@@ -189,6 +194,8 @@ class Line:
         elif step == -1 and count is not None and self.start._masks(value.lanes):
             last = ~first_lanes(value.lanes - count, value.lanes, element)
             (self.start + (1 - value.lanes))._store_where(last, reverse(value))
+        elif step is not None and 1 < step <= _WIDEST_MASKED_STEP and self.start._masks(value.lanes):
+            _store_spaced(self.start, value, step, count)
         else:
             staged = stack(element, value.lanes)
             staged.store(value)
@@ -201,6 +208,10 @@ class Line:
             return start.load(lanes, count)
         if count is not None and step == -1 and start._masks(lanes):
             return reverse((start + (1 - lanes))._load_where(~first_lanes(lanes - count, lanes, start.type)))
+        if count is not None and step is not None and step > 1 and start._masks(lanes):
+            return _load_few_spaced(start, lanes, step, count)
+        if count is not None and lanes <= _MOST_GATHERED:
+            return self._gather_few(lanes, count)
         if count is not None:
             staged = stack(start.type, lanes)
             staged.store(constant(0, start.type, lanes))
@@ -220,12 +231,43 @@ class Line:
             return reverse((start + (1 - lanes)).load(lanes))
         return _load_spaced(start, lanes, step)
 
+    def _gather_few(self, lanes: int, count: Value) -> Value:
+        """Spare lanes read the last element again: a loop would have to pass through memory, and stall."""
+        element = self.access.element
+        gathered = Var(constant(0, element, lanes))
+        with when(count > 0, likely=True):
+            loaded = pack([(self + minimum(count - 1, lane))._load_stored(1, None) for lane in range(lanes)])
+            gathered.value = select(first_lanes(count, lanes, element), loaded, gathered.value)
+        return gathered.value
+
+
+def _spaced_masks(start: Pointer, lanes: int, step: int, count: Value | None) -> list[Value]:
+    """For each of `step` consecutive vectors, the lanes that hold one of the first `count` elements."""
+    masks = []
+    for first in range(0, step * lanes, lanes):
+        numbers = [lanes if position % step else position // step for position in range(first, first + lanes)]
+        index = ELEMENTS[f"int{max(start.type.bits, 8 if lanes < 128 else 16)}"]
+        masks.append(constant(numbers, index) < convert(as_value(lanes if count is None else count), index))
+    return masks
+
+
+def _load_few_spaced(start: Pointer, lanes: int, step: int, count: Value) -> Value:
+    masks = _spaced_masks(start, lanes, step, count)
+    loaded = [(start + vector * lanes)._load_where(mask) for vector, mask in enumerate(masks)]
+    return shuffle(range(0, step * lanes, step), concatenate(loaded))
+
+
+def _store_spaced(start: Pointer, value: Value, step: int, count: Value | None) -> None:
+    lanes = value.lanes
+    for vector, mask in enumerate(_spaced_masks(start, lanes, step, count)):
+        spaced = shuffle((position // step for position in range(vector * lanes, (vector + 1) * lanes)), value)
+        (start + vector * lanes)._store_where(mask, spaced)
+
 
 def _load_spaced(start: Pointer, lanes: int, step: int) -> Value:
     """Every `step`th element, picked from whole vectors. The last is drawn back to end on the last element."""
     last = (lanes - 1) * step
     firsts = [min(vector * lanes, last + 1 - lanes) for vector in range(step)]
     loaded = [(start + first).load(lanes) for first in firsts]
-    loaded += loaded[:1] * (-step % (1 << (step - 1).bit_length()))
     holders = [(position, position // lanes) for position in range(0, last + 1, step)]
     return shuffle([vector * lanes + position - firsts[vector] for position, vector in holders], concatenate(loaded))

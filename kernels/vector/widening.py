@@ -56,11 +56,16 @@ def _e4m3_sums(value: Value) -> Value:
     return select(has_nan, math.nan, convert(parts[0] + parts[1], FLOAT32))
 
 
-def _halves(value: Value) -> Value:
-    """Each lane of twice the width holds the sum of the two that it covers."""
+def unzip_integers(value: Value) -> tuple[Value, Value]:
+    """The even and the odd lanes at twice the width, with no shuffle."""
     bits = value.type.bits
     pairs = value.view(ELEMENTS[f"{'int' if value.type.kind == 'signed' else 'uint'}{2 * bits}"])
-    return ((pairs << bits) >> bits) + (pairs >> bits)
+    return (pairs << bits) >> bits, pairs >> bits
+
+
+def _halves(value: Value) -> Value:
+    """Each lane of twice the width holds the sum of the two that it covers."""
+    return operator.add(*unzip_integers(value))
 
 
 def group_sums(value: Value) -> tuple[Value, float]:
