@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from kernels.jit.functions import UserFunction
@@ -46,12 +46,12 @@ class Cursor:
     ahead: Operand = field(default=PREFETCH_BYTES, kw_only=True)  # how far on to prefetch
 
     def __add__(self, index: Operand) -> Cursor:
-        return replace(self, lines=tuple(line + index for line in self.lines))
+        return Cursor(self.source, tuple(line + index for line in self.lines), ahead=self.ahead)
 
     def moved(self, strides: Sequence[Operand], steps: Operand = 1) -> Cursor:
         """`steps` further along an axis that has these byte strides."""
         lines = zip(self.lines, strides, strict=True)
-        return replace(self, lines=tuple(line.plus_bytes(stride * steps) for line, stride in lines))
+        return Cursor(self.source, tuple(line.plus_bytes(stride * steps) for line, stride in lines), ahead=self.ahead)
 
     def prefetch(self, lanes: int, distance: Operand | None = None) -> None:
         """Like `Line.prefetch`."""
