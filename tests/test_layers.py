@@ -12,7 +12,6 @@ from tests.support import ROOT
 FAMILIES = "<the families>"
 LAYERS = [{"elements", "targets"}, {"vector"}, {"jit", "odometer"}, {"operators"}, {FAMILIES}, {"registry"}]
 KNOW_INSTRUCTION_SETS = ("kernels.vector", "kernels.jit", "kernels.targets", "kernels.registry")
-ASKS_ABOUT_NUMPY = {"kernels.order.quicksort"}  # which instructions NumPy's own sort has, not our kernels
 
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path.read_text(encoding="utf-8")
@@ -83,4 +82,4 @@ def test_algorithms_name_no_instruction_set():
     names = re.compile(r"avx|\bneon|\bsse\d|x86|aarch64|asimd", re.IGNORECASE)
     naming = {module for module, source in SOURCES.items() if names.search(ast.unparse(ast.parse(source)))}
     assert "kernels.targets" in naming
-    assert {module for module in naming if not module.startswith(KNOW_INSTRUCTION_SETS)} <= ASKS_ABOUT_NUMPY
+    assert not [module for module in naming if not module.startswith(KNOW_INSTRUCTION_SETS)]

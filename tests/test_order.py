@@ -1,4 +1,5 @@
 import functools
+import itertools
 import os
 import signal
 import sys
@@ -114,6 +115,37 @@ def test_keys_that_differ_only_in_their_last_bits(length):
     x = rng.integers(0, 1000, length) + (rng.integers(-2, 2, length) << 62)
     check(x, "ascending")
     check(np.append(1 + rng.integers(0, 1 << 20, length) * 2.0**-52, [np.nan, -np.inf]), "ascending")
+
+
+@pytest.mark.parametrize(("dtype", "order"), [("f8", "descending"), ("f4", "ascending"), ("f2", "descending")])
+def test_nearly_sorted_input_either_way_round(target, dtype, order):
+    rng = np.random.default_rng(12)
+    for length, share, step in itertools.product((512, 777, 40_001), (0, 0.002, 0.02, 0.08, 0.2), (1, -1)):
+        x = np.sort(rng.integers(-length // 3, length // 3, length))[::step].astype(dtype)
+        strays = rng.random(length) < share
+        x[strays] = rng.permutation(np.concatenate([x, sample(rng, length, dtype, specials=0.1)]))[: strays.sum()]
+        check(x, order, hold=functools.partial(guarded, side="end"))
+
+
+@pytest.mark.parametrize(("dtype", "order"), [("f8", "descending"), ("f4", "ascending"), ("f2", "descending")])
+def test_few_distinct_values(target, dtype, order):
+    """Either side of the most that are tallied, with the last of them turning up anywhere."""
+    rng = np.random.default_rng(13)
+    for length, distinct in itertools.product((4096, 70_001), (1, 2, 31, 32)):
+        for position, last in itertools.product((0, length // 2, length - 1), (1e3, -0.0)):
+            x = (rng.integers(0, distinct, length) * -1.5 + 0).astype(dtype)
+            x[position] = last
+            with dispatch.use(threads=3):
+                check(x, order, hold=functools.partial(guarded, side="end"))
+    check(np.append(rng.integers(0, 20, 50_000), rng.integers(20, 40, 50_000)).astype(dtype), order)
+
+
+def test_a_repeated_call_follows_each_new_layout():
+    x = np.random.default_rng(14).random(300)
+    for view in (x, x[:7], x[::-1], x[::2], x[::3], x[::5], x):
+        check(view, "ascending")
+    with pytest.raises(ValueError, match="x has shape"):
+        dispatch.sort(x.reshape(-1, 1), "ascending")
 
 
 def test_strictly_falling_input_is_reversed():
@@ -239,5 +271,5 @@ def test_ctrl_c_stops_a_long_sort_and_leaves_it_usable():
         timer.start()
         dispatch.sort(x, slowly)
         time.sleep(10)
-    assert any(entry.name == "sort" for entry in caught.traceback)
+    assert any(entry.name == "sorted" for entry in caught.traceback)
     assert_same_bits(dispatch.sort(x[:50], slowly), expected)

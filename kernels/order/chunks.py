@@ -1,11 +1,14 @@
 """Sorting each chunk. Natural orders become sorts of plain integers, for which stability means nothing."""
 
+from collections.abc import Iterator
+
 from kernels.elements import INT32, INT64, UINT64, Element
+from kernels.jit.quicksort import quicksort
 from kernels.jit.routine import Task
 from kernels.order.networks import exchange_tagged, sorting_steps
 from kernels.order.orderings import Comparison, Natural
-from kernels.order.quicksort import quicksort
 from kernels.order.surveys import find, key_span, read_chunk
+from kernels.order.words import sort_words, turn_round
 from kernels.vector import (
     Access,
     Line,
@@ -64,7 +67,7 @@ def sort_values(task: Task, ordering: Natural, access: Access, word: Element) ->
         (words + at).store(convert(ordering.key(values), word), left)
         if element.is_float:
             lost.value = select(ordering.is_lost(values), -1, lost.value)
-    quicksort(sorter, words, count)
+    sort_words(words, count, sorter)
     if element.is_float:
         zeros_start, zeros_stop, nans_start = (_count_below(words, count, key) for key in (0, 1, ordering.nan_key))
     if word is not element or ordering.descending:
@@ -83,9 +86,9 @@ def _bit_length(number: Value) -> Value:
     return 64 - intrinsic("ctlz", number, flag=False)
 
 
-def _settle_prefixes(x: Line, count: Value, ordering: Natural, words: Pointer, low: Value, sorter: Value) -> None:
-    """Sort again each run of words whose keys were cut to the same prefix, now by the keys' last bits."""
-    index_bits, lanes, at = _bit_length(count - 1), lanes_of(INT64), Var(1)
+def _ties(words: Pointer, count: Value) -> Iterator[tuple[Value, Value]]:
+    """Loop over the start and the stop of each run of two or more words that differ only in their indices."""
+    index_bits, lanes, at = convert(_bit_length(count - 1), words.type), lanes_of(words.type), Var(1)
 
     def continues(position: Value, lanes: int) -> Value:
         return ((words + position).load(lanes) ^ (words + (position - 1)).load(lanes)) >> index_bits == 0
@@ -94,15 +97,22 @@ def _settle_prefixes(x: Line, count: Value, ordering: Natural, words: Pointer, l
         second = find(at.value, count, lanes, continues)
         leave_if(second >= count)
         stop = find(second, count, lanes, lambda position, lanes: ~continues(position, lanes))
+        yield second - 1, stop
+        at.value = stop + 1
+
+
+def _settle_prefixes(x: Line, count: Value, ordering: Natural, words: Pointer, low: Value, sorter: Value) -> None:
+    """Sort again each run of words whose keys were cut to the same prefix, now by the keys' last bits."""
+    index_bits = _bit_length(count - 1)
+    for first, stop in _ties(words, count):
         previous, descents = Var(0), Var(0)
-        for position in loop(second - 1, stop):
+        for position in loop(first, stop):
             index = words[position] & ((1 << index_bits) - 1)
             word = ((ordering.key((x + index).load()) - low) << index_bits | index) & INT64.magnitude_mask
             descents.value |= convert(word < previous.value, INT64)
             words[position] = previous.value = word
         with when(descents.value != 0):
-            quicksort(sorter, words + (second - 1), stop - second + 1)
-        at.value = stop + 1
+            quicksort(sorter, words + first, stop - first)
 
 
 def sort_indices(task: Task, ordering: Natural, access: Access, word: Element) -> None:
@@ -124,7 +134,12 @@ def sort_indices(task: Task, ordering: Natural, access: Access, word: Element) -
         if is_cut:
             prefix = ((prefix - low).view(UINT64) >> dropped.view(UINT64)).view(INT64)
         (words + at).store(prefix << convert(index_bits, word) | iota(lanes, word) + convert(at, word), left)
-    quicksort(sorter, words, count)
+
+    def turn_ties_back() -> None:
+        for first, stop in _ties(words, count):
+            turn_round(words + first, stop - first)
+
+    sort_words(words, count, sorter, turn_ties_back)
     if is_cut:
         with when(differing & ((1 << dropped) - 1) != 0):
             _settle_prefixes(x, count, ordering, words, low, sorter)

@@ -3,6 +3,7 @@
 Bins and places are clamped, in case another thread changes the input between the passes.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,17 +11,18 @@ from kernels.elements import INT64, UINT16
 from kernels.jit.routine import Task
 from kernels.order.chunks import restore_ties
 from kernels.order.orderings import Natural
-from kernels.order.surveys import read_line
+from kernels.order.surveys import find, read_line
 from kernels.vector import (
     Access,
     Line,
+    Operand,
     Pointer,
     Value,
     Var,
+    as_value,
     ceil_divide,
     constant,
     convert,
-    either,
     lanes_of,
     loop,
     minimum,
@@ -36,79 +38,110 @@ _UNROLLED: dict[str, int | None] = {"unroll.count": 4, "isvectorized": 1}
 
 
 @dataclass(frozen=True)
-class _Binning:
+class Binning(ABC):
+    """One bin for each key, in the keys' order."""
+
     ordering: Natural
+
+    @abstractmethod
+    def bins_of(self, keys: Value) -> Value:
+        """As uint16, and in range for any key."""
+
+    @abstractmethod
+    def key_of(self, bin_: Value) -> Value:
+        """The key in a bin that is not empty."""
+
+    def each_bin(self, x: Line, count: Value) -> Iterator[tuple[Value, Value]]:
+        """Loop over (position, bin)."""
+        lanes, staged = lanes_of(self.ordering.element), stack(UINT16, _STAGED)
+        for first in loop(0, count, _STAGED):
+            size = minimum(count - first, _STAGED)
+            for at, left in vectors(size, lanes):
+                (staged + at).store(self.bins_of(self.ordering.key((x + (first + at)).load(lanes, left))))
+            for at in loop(0, size, hints=_UNROLLED):
+                yield first + at, convert(staged[at], INT64)
+
+
+@dataclass(frozen=True)
+class _Range(Binning):
     bins: Value
     low: Value
     dropped: Value
 
-    def each_bin(self, x: Line, count: Value) -> Iterator[tuple[Value, Value]]:
-        """Loop over (position, bin)."""
-        unsigned, lanes = self.ordering.element.unsigned, lanes_of(self.ordering.element)
+    def bins_of(self, keys: Value) -> Value:
+        unsigned = keys.type.unsigned
         low, dropped, last = (convert(number, unsigned) for number in (self.low, self.dropped, self.bins - 1))
-        staged = stack(UINT16, _STAGED)
-        for first in loop(0, count, _STAGED):
-            size = minimum(count - first, _STAGED)
-            for at, left in vectors(size, lanes):
-                keys = self.ordering.key((x + (first + at)).load(lanes, left)).view(unsigned)
-                (staged + at).store(convert(minimum((keys - low) >> dropped, last), UINT16))
-            for at in loop(0, size, hints=_UNROLLED):
-                yield first + at, convert(staged[at], INT64)
+        return convert(minimum((keys.view(unsigned) - low) >> dropped, last), UINT16)
 
     def key_of(self, bin_: Value) -> Value:
         return convert((bin_ << self.dropped) + self.low, self.ordering.element.signed)
 
 
-def _add_up(table: Pointer, chunks: Value, bins: Value) -> None:
-    """Counts become the places where each chunk's share of a bin starts. The extra row says where the bin ends."""
-    place = Var(0)
-    for bin_ in loop(0, bins):
-        for chunk in loop(0, chunks):
-            cell = table + (chunk * bins + bin_)
-            count = cell.load()
-            cell.store(place.value)
-            place.value += count
-        table[chunks * bins + bin_] = place.value
+class Steps:
+    """A task, from the arguments (step of task 0, chunks, table, out).
 
+    With c chunks, steps below c count, step c adds up, and c more place; with one chunk, step 0 does all three.
+    The int64 table has c + 1 rows of bins.
+    """
 
-def _fill(x: Line, count: Value, binning: _Binning, row: Pointer, out: Pointer) -> None:
-    ordering, lanes = binning.ordering, lanes_of(binning.ordering.element)
-    for bin_ in loop(0, binning.bins):
-        first, stop, key = row[bin_], row[binning.bins + bin_], binning.key_of(bin_)
-        with when(first < stop):
-            for at, left in vectors(stop - first, lanes):
-                (out + (first + at)).store(ordering.value(key).spread(lanes), left)
-            if ordering.element.is_float:
-                with when((key == 0) | (key == ordering.nan_key), likely=False):
-                    restore_ties(x, count, ordering, key, out, first, stop)
+    def __init__(self, task: Task, ordering: Natural, access: Access, indexed: bool, bins: int | None = None) -> None:
+        step, whole = task.index + task.integer(), read_line(task, access)
+        self._length, chunk = task.integers(2)
+        self._table, self._out = task.pointer(), task.pointer(INT64 if indexed else ordering.element)
+        self.bins: Operand = bins or task.integer()
+        self._indexed, self.chunks = indexed, ceil_divide(self._length, chunk)
+        self.is_counting, alone = step < self.chunks, self.chunks == 1
+        self.is_adding, self.is_placing = alone | (step == self.chunks), alone | (step > self.chunks)
+        self.index = select(self.is_counting, step, step - self.chunks - 1)
+        self._start = self.index * chunk
+        self.x, self.count = whole + self._start, minimum(chunk, self._length - self._start)
+
+    def row(self, chunk: Value) -> Pointer:
+        """A chunk's row of the table."""
+        return self._table + chunk * self.bins
+
+    def add_up(self) -> None:
+        """Counts become the places where each chunk's share of a bin starts. The extra row says where the bin ends."""
+        place = Var(0)
+        for bin_ in loop(0, self.bins):
+            for chunk in loop(0, self.chunks):
+                count = self.row(chunk)[bin_]
+                self.row(chunk)[bin_] = place.value
+                place.value += count
+            self.row(self.chunks)[bin_] = place.value
+
+    def place(self, binning: Binning) -> None:
+        """Write this chunk's share of each bin."""
+        x, out, row, ordering = self.x, self._out, self.row(self.index), binning.ordering
+        if self._indexed:
+            for position, bin_ in binning.each_bin(x, self.count):
+                place = row[bin_]
+                row[bin_] = place + 1
+                out[minimum(place, self._length - 1)] = self._start + position
+            return
+        lanes = lanes_of(out.type)
+        for bin_ in loop(0, self.bins):
+            first, stop = row[bin_], row[bin_ + self.bins]
+            with when(first < stop):
+                key = binning.key_of(bin_)
+                for at, left in vectors(stop - first, lanes):
+                    (out + (first + at)).store(ordering.value(key).spread(lanes), left)
+                if out.type.is_float:
+                    with when((key == 0) | (key == ordering.nan_key), likely=False):
+                        lost = find(0, self.count, lanes, lambda at, lanes: ordering.is_lost((x + at).load(lanes)))
+                        restore_ties(x, self.count, ordering, key, out, first, select(lost < self.count, stop, first))
 
 
 def counting_sort(task: Task, ordering: Natural, access: Access, indexed: bool) -> None:
-    """(chunks, table, bins, least key, bits dropped from each key, out, step of task 0).
-
-    With c chunks, steps below c count, step c adds up, and c more place. The int64 table has c + 1 rows of bins.
-    """
-    whole, (length, chunk) = read_line(task, access), task.integers(2)
-    table, binning = task.pointer(), _Binning(ordering, *task.integers(3))
-    out, step = task.pointer(INT64 if indexed else ordering.element), task.index + task.integer()
-    chunks = ceil_divide(length, chunk)
-    index = select(step < chunks, step, step - chunks - 1)
-    start, row = index * chunk, table + index * binning.bins
-    x, count = whole + start, minimum(chunk, length - start)
-    for is_counting in either(step < chunks):
-        if is_counting:
-            for at, left in vectors(binning.bins, lanes_of(INT64)):
-                (row + at).store(constant(0, INT64, lanes_of(INT64)), left)
-            for _, bin_ in binning.each_bin(x, count):
-                row[bin_] += 1
-            continue
-        for is_adding in either(step == chunks):
-            if is_adding:
-                _add_up(table, chunks, binning.bins)
-            elif indexed:
-                for position, bin_ in binning.each_bin(x, count):
-                    place = row[bin_]
-                    row[bin_] = place + 1
-                    out[minimum(place, length - 1)] = start + position
-            else:
-                _fill(x, count, binning, row, out)
+    """(`Steps`, bins, least key, bits dropped from each key)."""
+    steps = Steps(task, ordering, access, indexed)
+    binning, row = _Range(ordering, as_value(steps.bins), *task.integers(2)), steps.row(steps.index)
+    with when(steps.is_counting):
+        for at, left in vectors(binning.bins, lanes_of(INT64)):
+            (row + at).store(constant(0, INT64, lanes_of(INT64)), left)
+        for _, bin_ in binning.each_bin(steps.x, steps.count):
+            row[bin_] += 1
+    with when(steps.is_adding):
+        steps.add_up()
+    with when(steps.is_placing):
+        steps.place(binning)

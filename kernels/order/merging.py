@@ -21,6 +21,7 @@ from kernels.vector import (
     give,
     intrinsic,
     iota,
+    is_nan,
     loop,
     mask_bits,
     maximum,
@@ -99,14 +100,15 @@ class _Merge:
         winners, bits = select(stays, ours, theirs), mask_bits(stays)
         usable = bits & (bits + 1) == 0  # the winners of each side are its first elements, unless the order is faulty
         keyed = ordering if isinstance(ordering, Natural) and len(winners) == 1 else None
+        by_value = winners[0].type.is_float and not winners[0].type.is_narrow  # which saves making keys
         if keyed and keyed.element.is_float:
-            usable &= ~any_lane(keyed.is_lost(winners[0]))
+            usable &= ~any_lane(keyed.is_lost(winners[0]) | is_nan(winners[0]))
         with when(usable, likely=True):
             if keyed:
-                keys = keyed.key(winners[0])
+                keys = winners[0] if by_value else keyed.key(winners[0])
                 for step in merging_steps(lanes):
-                    keys = exchange_keys(keys, step)
-                merged: Items = (keyed.value(keys),)
+                    keys = exchange_keys(keys, step, by_value and keyed.descending)
+                merged: Items = (keys if by_value else keyed.value(keys),)
             else:
                 places = iota(lanes, INT32)
                 tagged = (winners[0], winners[1] if winners[1:] else select(stays, places, 2 * lanes - places))
@@ -114,7 +116,7 @@ class _Merge:
                     tagged = exchange_tagged(tagged, step, ordering)
                 merged = tagged[: len(winners)]
             (self.out + (i + j)).store(merged)
-            taken = intrinsic("ctpop", bits).view(INT64)
+            taken = intrinsic("cttz", bits + 1, flag=True).view(INT64)
             cut.value = (i + taken, j + lanes - taken)
 
     def _step_singly(self, cut: Var[Items], last: Items) -> None:

@@ -1,8 +1,10 @@
 """Bitonic sorting networks across the lanes of a vector."""
 
+from functools import partial
+
 from kernels.elements import MASK
 from kernels.order.orderings import Ordering
-from kernels.vector import Value, constant, maximum, minimum, select, shuffle
+from kernels.vector import Value, constant, each, intrinsic, maximum, minimum, select, shuffle
 
 Tagged = tuple[Value, Value]  # elements, and distinct integers that rise in their original order and settle ties
 
@@ -17,12 +19,15 @@ def sorting_steps(lanes: int) -> list[int]:
     return [step for half in reversed(merging_steps(lanes)) for step in (2 * half - 1, *merging_steps(half))]
 
 
-def exchange_keys(keys: Value, step: int) -> Value:
-    """One step over integers, whose ties cannot be told apart."""
+def exchange_keys(keys: Value, step: int, descending: bool) -> Value:
+    """One step over numbers whose ties cannot be told apart."""
     lanes = range(keys.lanes)
     partners = shuffle([lane ^ step for lane in lanes], keys)
-    picks = [lane + keys.lanes * (lane > lane ^ step) for lane in lanes]
-    return shuffle(picks, minimum(keys, partners), maximum(keys, partners))
+    picks = [lane + keys.lanes * ((lane > lane ^ step) != descending) for lane in lanes]
+    ends = minimum(keys, partners), maximum(keys, partners)
+    if keys.type.is_float:  # LLVM would blend the comparisons' masks instead, at three times the cost
+        ends = each(partial(intrinsic, "arithmetic.fence"), ends)
+    return shuffle(picks, *ends)
 
 
 def exchange_tagged(items: Tagged, step: int, ordering: Ordering, absent_from: Value | None = None) -> Tagged:

@@ -17,7 +17,7 @@ class Natural:
     @property
     def lanes(self) -> int:
         """How many elements to merge at a step: enough work to cover the wait for the next step's addresses."""
-        return max(8, min(32, 2 * lanes_of(self.element)))
+        return max(8, min(32, 4 * lanes_of(self.element)))
 
     @property
     def nan_key(self) -> int:

@@ -14,20 +14,27 @@ from kernels.vector import (
     any_lane,
     as_value,
     convert,
+    either,
     first_set,
     fold_lanes,
     give,
+    intrinsic,
+    iota,
     lanes_of,
     loop,
+    mask_bits,
     maximum,
     minimum,
     repeat,
     select,
+    slide,
     spread,
+    vectors,
     when,
 )
 
-NOT_SORTED, NOT_REVERSED = 1, 2
+NOT_SORTED, NOT_REVERSED, HAS_TWINS = 1, 2, 4
+_TWIN_PAIRS = 256  # of 32 distinct values, two of these pairs match 997 times in 1,000
 
 
 def read_line(task: Task, access: Access) -> Line:
@@ -42,18 +49,24 @@ def read_chunk(task: Task, access: Access) -> tuple[Line, Value, Value]:
     return x + start, start, minimum(chunk, length - start)
 
 
+def count_lanes(mask: Value) -> Value:
+    """How many lanes hold."""
+    return intrinsic("ctpop", mask_bits(mask)).view(INT64)
+
+
 def find(start: Operand, stop: Value, lanes: int, holds: Callable[[Value, int], Value]) -> Value:
-    """The first position from `start` where the mask `holds(position, lanes)` is set; at least `stop` if none is."""
-    at, end = Var(as_value(start)), Var(stop)
-    for step in (lanes, 1):
+    """The first position from `start` where the mask `holds(position, lanes)` is set; `stop` if none is."""
+    at, found = Var(as_value(start)), Var(stop)
+    for is_long in either(at.value + lanes <= stop):
+        step = lanes if is_long else 1
         with repeat() as leave_if:
-            leave_if(at.value + step > end.value)
-            mask = holds(at.value, step)
-            with when(any_lane(mask)):
-                end.value = at.value + first_set(mask)
-                at.value = end.value - step
+            leave_if(at.value >= stop)
+            position = minimum(at.value, stop - step)  # the last vector is drawn back
+            mask = holds(position, step)
+            with when(any_lane(mask), likely=False):
+                found.value, at.value = position + first_set(mask), stop
             at.value += step
-    return at.value
+    return found.value
 
 
 def breaks_trend(x: Line, start: Value, stop: Value, ordering: Ordering, *, falling: bool = False) -> Value:
@@ -66,13 +79,29 @@ def breaks_trend(x: Line, start: Value, stop: Value, ordering: Ordering, *, fall
     return find(maximum(start, 1), stop, ordering.lanes, breaks) < stop
 
 
-def trend(task: Task, ordering: Ordering, access: Access) -> None:
-    """(chunks) -> NOT_SORTED | NOT_REVERSED. It stops at the first evidence, so shuffled input costs nothing."""
-    x, start, count = read_chunk(task, access)
-    unsorted, unreversed = (
-        breaks_trend(x + -start, start, start + count, ordering, falling=falling) for falling in (False, True)
-    )
-    give(select(unsorted, NOT_SORTED, 0) | select(unreversed, NOT_REVERSED, 0))
+def follow_trend(task: Task, ordering: Ordering, access: Access, indexed: bool) -> None:
+    """(chunks, out) -> NOT_SORTED | NOT_REVERSED | HAS_TWINS. `out` holds the result, unless the first two are given.
+
+    It stops at the first evidence, so shuffled input costs nothing. Twins hint that there are few distinct values.
+    """
+    whole, (length, chunk) = read_line(task, access), task.integers(2)
+    out, start = task.pointer(INT64 if indexed else ordering.element), task.index * chunk
+    stop, lanes = minimum(start + chunk, length), lanes_of(out.type)
+    for falling in (False, True):
+        with when(~breaks_trend(whole, start, stop, ordering, falling=falling)):
+            place = Line(out + (length - 1), Access(out.type, -1)) if falling else Line(out, Access(out.type))
+            for at, left in vectors(stop - start, lanes):
+                items = iota(lanes) + (start + at) if indexed else (whole + (start + at)).load(lanes, left)
+                (place + (start + at)).store(items, left)
+            give(NOT_SORTED if falling else NOT_REVERSED)
+    if isinstance(ordering, Natural):
+        twins, lanes = Var(0), lanes_of(ordering.element)
+        for at in loop(0, select((start == 0) & (stop > _TWIN_PAIRS + lanes), _TWIN_PAIRS, 0), lanes):
+            bits = (whole + at).load(lanes).view(ordering.element.signed)
+            twins.value += count_lanes(bits == slide(bits, bits, 1))
+        with when(twins.value >= 2):
+            give(NOT_SORTED | NOT_REVERSED | HAS_TWINS)
+    give(NOT_SORTED | NOT_REVERSED)
 
 
 def key_span(x: Line, count: Value, ordering: Natural) -> tuple[Value, Value, Value]:
