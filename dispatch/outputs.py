@@ -47,7 +47,11 @@ class Outputs:
                 run(*inputs, result := new(), *rest)
                 return result if shape else result[()]
 
-            return repeatable(into_new, *inputs)
+            def array_from_one(x: Array) -> Array:  # the common case, spared 100 ns of packing arguments
+                run(x, result := new())
+                return result
+
+            return repeatable(array_from_one if shape and len(inputs) == 1 and not rest else into_new, *inputs)
         if out is None:
             return repeatable(partial(self._into_several, run, rest), *inputs)
         outs = self._checked(out)

@@ -36,6 +36,9 @@ class Run(Protocol):
     def first(self) -> Any:
         """Each result's first element here."""
 
+    def find(self, matches: Callable[[Any], Value]) -> Value:
+        """If `is_one_row`: the offset of the first element that `matches`, as one must."""
+
     def position(self, offset: Value) -> Value:
         """The index, as `argmax` counts, of the element at the int64 `offset` in this run."""
 

@@ -53,6 +53,8 @@ class ArgMax(Reducer):
             return select(matches(elements, *given[:-1]), minimum(earliest, given[-1]), earliest)
 
         def search(matches: Callable[..., Value], *given: Value) -> Value:
+            if run.is_one_row:
+                return run.find(lambda elements: matches(elements, *given))
             none = constant(offsets.highest, offsets)
             return run.fold(none, partial(step, matches), minimum, given=given, offsets=offsets)
 

@@ -22,7 +22,7 @@ _NEAR_BYTES = 12 << 10  # a run of narrow rows; the next one is fetched beside i
 _CELL_ELEMENTS = 128  # in a run of cells, whose accumulators are merged without being widened
 _SCATTERED_ELEMENTS = 256  # in a result, from which it costs little to write results one by one
 _TILE_ROW_BYTES = 8 << 10
-_BUNDLE_VECTORS = 16  # past this, a row pays for a fold of its own
+_BUNDLE_VECTORS = 64  # past this, a row pays for a fold of its own
 
 
 class Traits(NamedTuple):

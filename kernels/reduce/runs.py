@@ -1,5 +1,6 @@
 """The loops under every reduction: three ways to pass over a run of elements, by how they lie in memory."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +13,14 @@ from kernels.vector import (
     Operand,
     Value,
     Var,
+    any_lane,
     concatenate,
     constant,
     convert,
     each,
     either,
     first_lanes,
+    first_set,
     fold_each,
     fold_lanes,
     iota,
@@ -29,6 +32,7 @@ from kernels.vector import (
     merge_neighbours,
     minimum,
     pack,
+    repeat,
     select,
     shuffle,
     split,
@@ -101,9 +105,13 @@ class Pass:
         given: Any,
         offsets: Any = None,
         slack: Operand = 0,
+        fetches: int = 1,
     ) -> State:
-        """`state` after the vector at index `at` of a row. This is the loop's body and, with a `count`, its tail."""
-        (row + at).prefetch(lanes)
+        """`state` after the vector at index `at` of a row. This is the loop's body and, with a `count`, its tail.
+
+        It prefetches for `fetches` vectors.
+        """
+        (row + at).prefetch(lanes * fetches)
         elements, start, real = (
             ((row + at).load(lanes), at, None) if count is None else _tail(row, at, lanes, count, slack)
         )
@@ -127,6 +135,9 @@ class RunBase:
     def position(self, offset: Value) -> Value:
         return offset * self.spacing + self.origin
 
+    def find(self, matches: Callable[[Any], Value]) -> Value:
+        raise NotImplementedError
+
     def fold(self, start: State, step: Step, merge: Merge, **options: Any) -> State:
         return self._fold(Pass(start, step, merge, **options))
 
@@ -147,6 +158,20 @@ class RowRun(RunBase):
     def first(self) -> Any:
         return self.row.load()
 
+    def find(self, matches: Callable[[Any], Value]) -> Value:
+        lanes, at = self.lanes, Var(0)
+        with repeat() as leave_if:
+            leave_if(at.value + lanes * self.accumulators >= self.length)
+            masks = [matches((self.row + (at.value + index * lanes)).load(lanes)) for index in range(self.accumulators)]
+            leave_if(any_lane(merge_all(masks, operator.or_)))
+            at.value += lanes * self.accumulators
+        # The rest takes no branch that depends on the data. Any filler that matches comes after the real match.
+        found, stop = Var(0), minimum(at.value + lanes * self.accumulators, self.length)
+        for place in loop((stop - 1) & -lanes, at.value - 1, -lanes):
+            mask = matches((self.row + place).load(lanes, minimum(stop - place, lanes)))
+            found.value = select(any_lane(mask), place + first_set(mask), found.value)
+        return found.value
+
     def _fold(self, over: Pass) -> State:
         lanes, block = self.lanes, self.lanes * self.accumulators
         blocks_end = self.length & -block
@@ -161,8 +186,8 @@ class RowRun(RunBase):
             offsets = Var(over.offsets_from(constant(0), lanes))  # counted up: spreading `at` anew costs more
             for at in loop(0, blocks_end, block):
                 for index, held in enumerate(accumulators):
-                    place = at + index * lanes
-                    held.value = over.along(held.value, self.row, place, lanes, None, over.given, offsets.value)
+                    vector = (self.row, at + index * lanes, lanes, None, over.given, offsets.value)
+                    held.value = over.along(held.value, *vector, fetches=0 if index else self.accumulators)
                     offsets.value = each(lambda offset: offset + lanes, offsets.value)
             blocks = merge_all([over.close(held.value) for held in accumulators], over.merge)
             merged.value = over.merge(blocks, merged.value)
