@@ -2,6 +2,8 @@
 
 python -m bench [FAMILY ...]              the fixed cases of these families (default: all)
 python -m bench sweep [FAMILY ...]        random cases, listed again at the end with the worst first
+python -m bench compiles [FAMILY ...]     how long the kernels of random cases take to compile
+python -m bench growth                    time and memory at two sizes, ten times apart
 python -m bench report                    write docs/benchmarks.md and its chart from the saved results
 """
 
@@ -13,7 +15,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from bench import families, machine, report, results, runner, tables, worker
+from bench import compiles, families, growth, machine, report, results, runner, tables, worker
 from bench.inputs import MB, Array
 from bench.model import Case
 from bench.results import Row, Table
@@ -35,13 +37,15 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     add("--ms", type=float, help="the time box of one measurement (default: 25; quick: 8)")
     add("--no-check", action="store_true", help="skip the reference, and so the error")
     add("--list", action="store_true", help="name the cases and stop")
-    add("--seed", type=int, default=0, help="sweep: the seed (default: 0)")
-    add("-n", "--count", type=int, default=20, help="sweep: cases a family (default: 20)")
+    add("--seed", type=int, default=0, help="of random cases: the seed (default: 0)")
+    add("-n", "--count", type=int, default=20, help="random cases a family (default: 20)")
     add("--save", action="store_true", help="keep the results, replacing those of the same cases")
     add("--results", type=Path, default=results.FOLDER, metavar="FOLDER", help="where results are kept")
     args = parser.parse_intermixed_args(argv)
-    args.mode = args.families.pop(0) if args.families[:1] in (["sweep"], ["report"]) else "fixed"
-    args.seed = args.seed if args.mode == "sweep" else None
+    args.mode = (
+        args.families.pop(0) if args.families[:1] in (["sweep"], ["compiles"], ["growth"], ["report"]) else "fixed"
+    )
+    args.seed = args.seed if args.mode in ("sweep", "compiles") else None
     args.families = args.families or known
     if unknown := set(args.families) - set(known):
         parser.error(f"unknown families {sorted(unknown)}; choose from {known}")
@@ -116,6 +120,17 @@ def _save_sweep(rows: list[Row], args: argparse.Namespace) -> None:
     results.save(table, args.results / f"sweep-{args.seed}-{about['target']}.json")
 
 
+def _survey(args: argparse.Namespace) -> None:
+    if args.mode == "growth":
+        survey, words = growth.survey(), []
+    else:
+        survey, words = compiles.survey(args.families, args.seed, args.count), [f"--seed {args.seed} -n {args.count}"]
+    print(tables.markdown(survey.headings, survey.rows))
+    if args.save:
+        survey = dataclasses.replace(survey, command=_command(args, args.mode, *words))
+        results.save(survey, args.results / f"{args.mode}.json")
+
+
 def _command(args: argparse.Namespace, *words: str) -> str:
     return " ".join(["python -m bench", *words, *(["--target", args.target] if args.target else [])])
 
@@ -128,6 +143,9 @@ def main(argv: list[str] | None = None) -> int:
         return 0
     if args.target:
         os.environ["DISPATCH_TARGET"] = args.target
+    if args.mode in ("compiles", "growth"):
+        _survey(args)
+        return 0
     selected = {name: cases for name in args.families if (cases := _select(name, args))}
     if not selected:
         sys.exit("no case matches; --list names them")

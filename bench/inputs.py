@@ -98,7 +98,7 @@ def near_one(rng: np.random.Generator, size: int) -> np.ndarray:
 
 
 def size_label(nbytes: int) -> str:
-    return f"{nbytes / MB:.3g}MB" if nbytes >= MB else f"{nbytes / KB:.4g}KB"
+    return f"{nbytes / MB:.4g}MB" if nbytes >= MB else f"{nbytes / KB:.4g}KB"
 
 
 def vector(nbytes: int, dtype: str, fill: Fill | None = None) -> Array:

@@ -75,6 +75,17 @@ class Table:
         return any(row.ratio and not row.fastest_peer.startswith(OURS) for row in self.rows)
 
 
+@dataclass(frozen=True)
+class Survey:
+    """A table of our own costs, with no peers."""
+
+    title: str
+    note: str
+    headings: list[str]
+    rows: list[list[str]]
+    command: str = ""
+
+
 def geometric_mean(rows: Iterable[Row]) -> float:
     ratios = [row.ratio for row in rows if row.ratio]
     return statistics.geometric_mean(ratios) if ratios else math.nan
@@ -84,7 +95,7 @@ def worst_first(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: 0 if row.verdict in ("failed", "wrong") else row.ratio or math.inf)
 
 
-def save(table: Table, path: Path) -> None:
+def save(table: Table | Survey, path: Path) -> None:
     """Write one row a line, so that a new run gives a readable diff."""
     fields = asdict(table)
     rows = ",\n".join(json.dumps(row) for row in fields.pop("rows"))
@@ -92,8 +103,10 @@ def save(table: Table, path: Path) -> None:
     path.write_text(f'{{"about": {json.dumps(fields)},\n"rows": [\n{rows}\n]}}\n', encoding="utf-8")
 
 
-def load(path: Path) -> Table:
+def load(path: Path) -> Table | Survey:
     saved = json.loads(path.read_text(encoding="utf-8"))
+    if "headings" in saved["about"]:
+        return Survey(**saved["about"], rows=saved["rows"])
     rows = [
         Row(row["name"], row["nbytes"], Goal(**row["goal"]), {k: Timing(**t) for k, t in row["timings"].items()})
         for row in saved["rows"]

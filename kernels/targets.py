@@ -29,7 +29,7 @@ AVX2 = Target(
     "avx2",
     256,
     architecture="x86_64",
-    features=("avx2", "fma", "f16c"),
+    features=("avx2", "fma", "f16c", "popcnt"),
     tuning="x86-64-v3",
     refines=GENERIC,
     converts_half=True,

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import accuracy, families, report, results, runner, stream, tables, worker
+import dispatch
+from bench import accuracy, families, growth, report, results, runner, stream, tables, worker
 from bench.inputs import LAYOUTS, Array, draw_array
 from bench.model import FLOOR, OURS, Case, Family, Goal, Unsupported
-from bench.results import Row, Table, Timing
+from bench.results import Row, Survey, Table, Timing
 
 ROOT = Path(__file__).parent.parent
 MACHINE = {"hardware": "a CPU", "target": "generic", "versions": "Python 3"}
@@ -198,16 +199,28 @@ def trial_table():
 
 
 def test_page_lists_every_loss():
-    page = report.page([trial_table()])
-    losses = page[page.index("## Losses") : page.index("## Trial")]
-    assert losses.index("defeat") < losses.index("small win")
-    assert "big win" not in losses
-    assert "| Trial | generic | 3 | 1.82x | 0.50x | 8.00x | 1 | 1 |" in page
+    page = report.page({"trial": trial_table()}, [])
+    assert "defeat" in page[page.index("## Losses") :]
+    assert "small win" not in page
+    assert "| [Trial](benchmarks/trial.md) | generic | 3 | 1.82x | 0.50x | 8.00x | 1 | 1 |" in page
 
 
 def test_report_is_made_from_saved_results(tmp_path):
     pytest.importorskip("matplotlib")
     results.save(trial_table(), tmp_path / "trial.json")
+    results.save(survey := Survey("Costs", "A note.", ["call", "time"], [["sum", "1 s"]]), tmp_path / "costs.json")
     report.write(tmp_path, tmp_path)
-    assert (tmp_path / "benchmarks.md").read_text(encoding="utf-8") == report.page([trial_table()])
+    assert (tmp_path / "benchmarks.md").read_text(encoding="utf-8") == report.page({"trial": trial_table()}, [survey])
+    assert "small win" in (tmp_path / "benchmarks" / "trial.md").read_text(encoding="utf-8")
     assert "Trial: 1.8x" in (tmp_path / "benchmarks.svg").read_text(encoding="utf-8")
+
+
+def test_the_compile_survey_sees_a_kernel_for_each_target():
+    title, kernels, *_ = bench("compiles", "whole", "-n", "1").stdout.splitlines()[-1].strip("| ").split(" | ")
+    assert title == families.load("whole").title
+    assert int(kernels) >= len(dispatch.targets())
+
+
+def test_scratch_memory_leaves_out_the_result():
+    _, scratch = growth._cost(lambda: np.ones(3_000_000, np.uint8)[::3].copy())
+    assert scratch == pytest.approx(3_000_000, rel=0.01)

@@ -54,6 +54,8 @@ def cv2_(case: Case, x: np.ndarray) -> Call:
 def _draw(rng: np.random.Generator) -> Case:
     block = (pick(rng, (1, 2, 3, 4, 8, 16, 32, 128)), pick(rng, (2, 3, 4, 5, 8, 16, 32, 64, 128)))
     shape = tuple(size * max(1, int(2 ** rng.uniform(7, 11)) // size) for size in block)
+    if rng.random() < 0.25:  # an image with its channels last
+        block, shape = (*block, 1), (*shape, pick(rng, (2, 3, 3, 4)))
     x = Array(shape, pick(rng, (*FLOATS[:4], "uint8", "int16")))
     return _case(pick(rng, ("sum", "mean", "max", "absmax", "var")), x, block)
 

@@ -21,7 +21,8 @@ _PLAN = [
 
 def _draw(rng: np.random.Generator) -> Case:
     x = draw_array(rng, ranks=(1, 1, 1, 2, 3))
-    return reductions.case(pick(rng, (*_OPS, "argmax", "var", *["prod"] * (x.dtype in FLOATS[:2]))), x)
+    op = pick(rng, (*_OPS, "argmax", "var", *["prod"] * (x.dtype in FLOATS[:2])))
+    return reductions.case(op, x, None, bool(x.dtype in FLOATS and op != "prod" and rng.random() < 0.25))
 
 
 FAMILY = Family(
