@@ -25,7 +25,7 @@ class Offsets:
 
 @dataclass(frozen=True)
 class Keys:
-    """Ascending keys whose runs are the segments of `offsets`."""
+    """Keys whose runs are the segments of `offsets`. They ascend, as far as their type allows."""
 
     offsets: Offsets
     dtype: str = "int64"

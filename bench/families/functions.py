@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bench import loops, peers
-from bench.inputs import KB, MB, Array, size_label, vector
+from bench.inputs import KB, MB, Array, draw_array, size_label, vector
 from bench.model import OURS, Call, Case, Family
 
 _FUNCTIONS = {"add": operator.add, "max": max}
@@ -23,7 +23,9 @@ def ours(case: Case, x: np.ndarray) -> Call:
 
     work = case.params["work"]
     if work == "difference":
-        return lambda: dispatch.adjacent_difference(x, axis=-1)[..., 1:]
+        axis = case.params["axis"]
+        differences = (*[slice(None)] * axis, slice(1, None))  # the peers give no first element
+        return lambda: dispatch.adjacent_difference(x, axis=axis)[differences]
     if work == "squares":
         return lambda: dispatch.reduce(x, "sum", transform=_square)
     op = dispatch.Operator(_FUNCTIONS[work], commutative=case.params["commutative"])
@@ -40,15 +42,14 @@ def built_in(case: Case, x: np.ndarray) -> Call:
 
 def numpy_(case: Case, x: np.ndarray) -> Call:
     peers.require(case.params["work"] not in _FUNCTIONS)
-    return (lambda: np.diff(x)) if case.params["work"] == "difference" else (lambda: x @ x)
+    axis = case.params.get("axis")
+    return (lambda: x @ x) if axis is None else (lambda: np.diff(x, axis=axis))
 
 
 def torch_(case: Case, x: np.ndarray) -> Iterator[Call]:
     peers.require(case.params["work"] not in _FUNCTIONS)
-    tensor = peers.to_torch(x)
-    return peers.torch_threads(
-        tensor.diff if case.params["work"] == "difference" else lambda: tensor @ tensor, x.nbytes
-    )
+    tensor, axis = peers.to_torch(x), case.params.get("axis")
+    return peers.torch_threads((lambda: tensor @ tensor) if axis is None else lambda: tensor.diff(dim=axis), x.nbytes)
 
 
 def numba_(case: Case, x: np.ndarray) -> Call:
@@ -58,14 +59,22 @@ def numba_(case: Case, x: np.ndarray) -> Call:
 
 
 def _reference(case: Case, x: np.ndarray) -> Any:
-    wide = peers.widen(x)
-    return {"add": np.sum, "max": np.max, "squares": lambda a: a @ a, "difference": np.diff}[case.params["work"]](
-        x if case.params["work"] == "difference" else wide
-    )
+    if case.params["work"] == "difference":
+        return np.diff(x, axis=case.params["axis"])
+    return {"add": np.sum, "max": np.max, "squares": lambda a: a @ a}[case.params["work"]](peers.widen(x))
 
 
 def _case(name: str, x: Array, **params: Any) -> Case:
     return Case(f"{name} {x.dtype} {size_label(x.nbytes)}", (x,), params, tolerance=1e-3)
+
+
+def _difference(x: Array, axis: int = 0) -> Case:
+    return Case(f"difference {x}" + f" axis {axis}" * (len(x.shape) > 1), (x,), {"work": "difference", "axis": axis})
+
+
+def _draw(rng: np.random.Generator) -> Case:
+    x = draw_array(rng, ranks=(1, 2, 2, 3))
+    return _difference(x, int(rng.integers(len(x.shape))))
 
 
 _SIZES = (512 * KB, 8 * MB)
@@ -81,13 +90,14 @@ FAMILY = Family(
         ],
         *[_case("sum of squares", vector(size, "float32"), work="squares") for size in _SIZES],
         *[
-            _case("difference", vector(size, dtype), work="difference")
+            _case("difference", vector(size, dtype), work="difference", axis=0)
             for size in _SIZES
             for dtype in ("float64", "int16")
         ],
     ],
     contenders={OURS: ours, "built-in": built_in, "numpy": numpy_, "torch": torch_, "numba": numba_},
     reference=_reference,
+    draw=_draw,
     asides=("built-in",),
     note="`built-in` is our `sum` or `max`, and `numba` a plain `@njit` loop. The peers' sum of squares is `x @ x`.",
 )

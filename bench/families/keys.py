@@ -6,21 +6,26 @@ import numpy as np
 
 from bench import peers
 from bench.families._ragged import Keys, Offsets
-from bench.inputs import Array, log_uniform, pick
+from bench.inputs import KB, Array, log_uniform, pick
 from bench.model import OURS, Call, Case, Family
 
 _CALLS = ("run_length", "reduce_by_key", "scan_by_key")
 
 
-def _case(call: str, length: int, mean: int, key_type: str = "int64", dtype: str = "float64") -> Case:
-    keys, values = Keys(Offsets(length, mean), key_type), () if call == "run_length" else (Array((length,), dtype),)
-    name = f"{call} {length} {key_type} keys" + f", {dtype} sum" * len(values) + f", about {mean}"
-    return Case(name, (keys, *values), {"call": call})
+def _case(
+    call: str, length: int, mean: int, key_type: str = "int64", dtype: str = "float64", layout: str = "C"
+) -> Case:
+    keys = Keys(Offsets(length, mean), key_type)
+    values = () if call == "run_length" else (Array((length,), dtype, layout),)
+    name = f"{call} {length} {key_type} keys" + f", {dtype}{f' {layout}' * (layout != 'C')} sum" * len(values)
+    return Case(f"{name}, about {mean}", (keys, *values), {"call": call})
 
 
 def _draw(rng: np.random.Generator) -> Case:
-    length, types = log_uniform(rng, 8000, 4e6), (pick(rng, ("int64", "int32")), pick(rng, ("float64", "float32")))
-    return _case(pick(rng, _CALLS), length, log_uniform(rng, 2, length / 4), *types)
+    key_type = pick(rng, ("int64", "int64", "int32", "int32", "int16", "uint8", "float64", "float32"))
+    dtype, layout = pick(rng, ("float64", "float32", "int64")), pick(rng, ("C",) * 5 + ("sliced", "reversed"))
+    length = log_uniform(rng, 32 * KB / np.dtype(key_type).itemsize, 4e6)
+    return _case(pick(rng, _CALLS), length, log_uniform(rng, 2, length / 4), key_type, dtype, layout)
 
 
 def _reference(case: Case, keys: np.ndarray, *values: np.ndarray) -> np.ndarray | tuple:
@@ -64,6 +69,7 @@ def _torch(case: Case, keys: np.ndarray, *values: np.ndarray) -> Iterator[Call]:
 def _polars(case: Case, keys: np.ndarray, *values: np.ndarray) -> Call:
     import polars
 
+    peers.require(bool(np.all(keys[:-1] <= keys[1:])), "unsorted keys")
     labels = peers.to_polars(keys).set_sorted()
     if not values:
         return lambda: tuple(labels.rle().struct.unnest().select("value", "len"))

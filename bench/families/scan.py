@@ -1,6 +1,7 @@
 """`scan`: running sums, products, extremes, forward fills and a linear recurrence, along each axis."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,8 +36,10 @@ def _recurrence(shape: tuple[int, ...], dtype: str) -> Case:
 
 
 def _draw(rng: np.random.Generator) -> Case:
-    x = draw_array(rng, ranks=(1, 1, 2, 2, 3))
+    x = draw_array(rng, ranks=(1, 1, 2, 2, 2, 3, 3))
     op = pick(rng, ("sum", "sum", "min", "max") + ("prod", "last") * (x.dtype in FLOATS[:2]))
+    if op == "max" and x.dtype in FLOATS[:2] and rng.random() < 0.5:
+        x = replace(x, fill=_walk)
     return _case(op, x, int(rng.integers(len(x.shape))))
 
 

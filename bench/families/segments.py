@@ -12,51 +12,56 @@ from bench.model import OURS, Call, Case, Family
 _MILLION = (1_000_000,)
 
 
-def _case(op: str, x: Array, mean: int, *, skewed: bool = False, scan: bool = False) -> Case:
-    offsets = Offsets(x.shape[0], mean, skewed)
-    return Case(f"{'running ' * scan}{op} {x}, {offsets}", (x, offsets), {"op": op, "scan": scan})
+def _case(op: str, x: Array, mean: int, axis: int = 0, *, skewed: bool = False, scan: bool = False) -> Case:
+    offsets = Offsets(x.shape[axis], mean, skewed)
+    name = f"{'running ' * scan}{op} {x}{f' axis {axis}' * (axis > 0)}, {offsets}"
+    return Case(name, (x, offsets), {"op": op, "axis": axis, "scan": scan})
 
 
 def _draw(rng: np.random.Generator) -> Case:
-    x = draw_array(rng, ranks=(1, 1, 2), layouts=("C",) * 5 + ("F", "sliced"))
-    mean = log_uniform(rng, 2, max(3, x.shape[0] / 4))
-    return _case(pick(rng, ("sum", "min", "max")), x, mean, skewed=rng.random() < 0.3, scan=rng.random() < 0.4)
+    x, scan = draw_array(rng, ranks=(1, 1, 1, 2, 2, 3)), rng.random() < 0.4
+    axis = pick(rng, [axis for axis, length in enumerate(x.shape) if length >= 16])
+    op = pick(rng, ("sum", "sum", "min", "max") + ("mean",) * (not scan and x.dtype in FLOATS[:2]))
+    return _case(op, x, log_uniform(rng, 2, x.shape[axis] / 4), axis, skewed=rng.random() < 0.3, scan=scan)
+
+
+def _lengths(case: Case, x: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Of the segments, in the type of `x`, and shaped to divide their sums."""
+    return np.diff(offsets).astype(x.dtype).reshape(-1, *[1] * (x.ndim - 1 - case.params["axis"]))
 
 
 def _reference(case: Case, x: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    from bench.families import _folds
-
-    op, scan, wide = case.params["op"], case.params["scan"], x.astype(np.float64) if peers.is_float(x) else x
-    if op in _folds.STEPS:
-        return _folds.segment_call(np.ascontiguousarray(wide), op, offsets, 0, scan=scan)()
-    return (np.add.reduceat(wide, offsets[:-1]).T / np.diff(offsets)).T
+    wide = np.ascontiguousarray(x, np.float64 if peers.is_float(x) else None)
+    return (_njit if case.params["scan"] else _numpy)(case, wide, offsets)()
 
 
 def _ours(case: Case, x: np.ndarray, offsets: np.ndarray) -> Call:
     import dispatch
 
-    function, op = dispatch.segment_scan if case.params["scan"] else dispatch.segment_reduce, case.params["op"]
-    return lambda: function(x, op, offsets)
+    function = dispatch.segment_scan if case.params["scan"] else dispatch.segment_reduce
+    op, axis = case.params["op"], case.params["axis"]
+    return lambda: function(x, op, offsets, axis=axis)
 
 
 def _numpy(case: Case, x: np.ndarray, offsets: np.ndarray) -> Call:
     from bench.families import _folds
 
-    op, starts = case.params["op"], offsets[:-1]
+    op, axis, starts = case.params["op"], case.params["axis"], offsets[:-1]
     peers.require(not case.params["scan"])
     if op == "mean":
-        return lambda: (np.add.reduceat(x, starts).T / np.diff(offsets).astype(x.dtype)).T
+        return lambda: np.add.reduceat(x, starts, axis) / _lengths(case, x, offsets)
     reduceat, dtype = _folds.UFUNCS[op].reduceat, _folds.result_type(x, op)
-    return lambda: reduceat(x, starts, 0, dtype)
+    return lambda: reduceat(x, starts, axis, dtype)
 
 
 def _torch(case: Case, x: np.ndarray, offsets: np.ndarray) -> Iterator[Call]:
     import torch
 
     peers.require(not case.params["scan"] and x.dtype.name in FLOATS[:4])
-    op, tensor, cuts = case.params["op"], peers.to_torch(x), torch.from_numpy(offsets)
-    yield lambda: torch.segment_reduce(tensor, op, offsets=cuts, unsafe=True)
-    if x.ndim == 2 and op != "min":
+    op, axis, tensor, cuts = case.params["op"], case.params["axis"], peers.to_torch(x), torch.from_numpy(offsets)
+    every = cuts.expand(*x.shape[:axis], -1).contiguous()
+    yield lambda: torch.segment_reduce(tensor, op, offsets=every, axis=axis, unsafe=True)
+    if x.ndim == 2 and axis == 0 and op != "min":
         rows, bag = torch.arange(len(x)), torch.nn.functional.embedding_bag
         yield from peers.torch_threads(lambda: bag(rows, tensor, cuts, mode=op, include_last_offset=True), x.nbytes)
 
@@ -73,7 +78,7 @@ def _polars(case: Case, x: np.ndarray, offsets: np.ndarray) -> Call:
 def _njit(case: Case, x: np.ndarray, offsets: np.ndarray) -> Call:
     from bench.families import _folds
 
-    return _folds.segment_call(x, case.params["op"], offsets, 0, scan=case.params["scan"])
+    return _folds.segment_call(x, case.params["op"], offsets, case.params["axis"], scan=case.params["scan"])
 
 
 FAMILY = Family(
