@@ -1,13 +1,14 @@
 """The `offsets` and `ends` arguments."""
 
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NoReturn
 
 import numpy as np
 
 from dispatch.arrays import Array, access_of, as_array
-from dispatch.selection import Settings
+from dispatch.selection import Settings, current
 from dispatch.threads import job
 from kernels.jit.routine import Routine
 from kernels.odometer import groups_of
@@ -15,28 +16,72 @@ from kernels.segments.offsets import CHECKED_BY_A_TASK, INVALID, SOME_EMPTY, che
 from kernels.vector import Access
 
 
-class Segments(NamedTuple):
-    """Segments that are known to lie inside their axis."""
+@dataclass(frozen=True, eq=False)
+class Positions:
+    """How `offsets`, and `ends` if it is given, are laid out, and the `length` of the axis that they cut."""
 
-    offsets: Array
-    ends: Array | None  # None if each ends where the next starts
-    covered: int  # elements in all of them
-    some_empty: bool
+    settings: Settings
+    length: int
+    segments: int
+    layouts: tuple[tuple[np.dtype[Any], int], ...]  # each array's type and stride
 
-    def bounds(self) -> tuple[Array, Array]:
-        """The starts and the ends."""
-        return (self.offsets[:-1], self.offsets[1:]) if self.ends is None else (self.offsets, self.ends)
+    @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        """How a kernel reads each array."""
+        return tuple(access_of(*layout) for layout in self.layouts)
 
-    def arguments(self) -> tuple[Any, ...]:
-        """What `Offsets.read_both` takes."""
-        offsets, ends = self.offsets, self.ends
-        if ends is None:
-            return offsets, offsets.strides[0], len(offsets) - 1
-        return offsets, offsets.strides[0], len(offsets), ends, ends.strides[0], len(ends)
+    @cached_property
+    def numbers(self) -> tuple[int, ...]:
+        """What `Offsets.read` takes."""
+        return self.segments, *[stride for _, stride in self.layouts]
+
+    @cached_property
+    def check(self) -> Callable[[Array, Array], tuple[int, bool]]:
+        """Given the first array and the last: about how many elements the segments hold, and whether one is empty.
+
+        It raises unless they all lie inside the axis.
+        """
+        routine, count = Routine(check_offsets, self.settings.target, (self.accesses,)), self.segments
+        run = job(routine, max(1, groups_of(count, CHECKED_BY_A_TASK)), 16 * count, self.settings.threads).run
+        length, numbers = self.length, self.numbers
+        stride, verdicts = numbers[1], {0: (length, False), SOME_EMPTY: (length, True)}
+
+        def check_both(starts: Array, ends: Array) -> tuple[int, bool]:
+            if (status := run(starts, ends, length, *numbers, counter := np.zeros(1, np.int64))) & INVALID:
+                _refuse((starts, ends), length)
+            return 1 << counter.item().bit_length() >> 1, status == SOME_EMPTY  # rounded, so that calls share a plan
+
+        if len(self.layouts) > 1:
+            return check_both
+        return lambda offsets, _: verdicts.get(run(offsets, length, count, stride)) or _refuse((offsets,), length)
 
 
-def as_positions(value: Any, argument: str) -> Array:
-    """`value` as a 1-d array of integers."""
+_positions = lru_cache(maxsize=1024)(Positions)
+
+
+def plain_offsets(settings: Settings, length: int, segments: int) -> Positions:
+    """Those of a contiguous array of int64."""
+    return _positions(settings, length, segments, ((np.dtype(np.int64), 8),))
+
+
+def positions_in(offsets: Any, ends: Any, length: int) -> tuple[tuple[Array, ...], Positions]:
+    """`offsets` and any `ends` as arrays, and how they cut an axis of this `length`."""
+    arrays = (_as_positions(offsets, "offsets"), *([] if ends is None else [_as_positions(ends, "ends")]))
+    count = len(arrays[0])
+    if len(arrays[-1]) != count:
+        raise ValueError(f"ends has {len(arrays[-1])} positions, and offsets has {count} starts")
+    if ends is None and not count:
+        _refuse(arrays, length)
+    layouts = tuple([(array.dtype, array.strides[0]) for array in arrays])
+    return arrays, _positions(current(), length, count - (ends is None), layouts)
+
+
+def bounds_of(arrays: Sequence[Array]) -> Sequence[Array]:
+    """The starts and the ends of the segments, from the arrays that `positions_in` gave."""
+    return (arrays[0][:-1], arrays[0][1:]) if len(arrays) == 1 else arrays
+
+
+def _as_positions(value: Any, argument: str) -> Array:
     array = as_array(value, argument)
     if array.dtype.kind not in "iu":
         if array.size or isinstance(value, np.ndarray):
@@ -47,49 +92,13 @@ def as_positions(value: Any, argument: str) -> Array:
     return array
 
 
-@lru_cache(maxsize=1024)
-def checker(settings: Settings, segments: int, starts: Access, ends: Access | None) -> Callable[..., int]:
-    """`check_offsets`, ready to run on this many segments."""
-    routine, tasks = Routine(check_offsets, settings.target, (starts, ends)), groups_of(segments, CHECKED_BY_A_TASK)
-    return job(routine, max(1, tasks), 16 * segments, settings.threads).run
-
-
-def plain_cuts(
-    dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]
-) -> tuple[int, int, Access] | None:
-    """The number of segments, the stride and the access of such an array, or None if it cannot be offsets."""
-    if dtype.kind not in "iu" or len(shape) != 1 or not shape[0]:
-        return None
-    return shape[0] - 1, strides[0], access_of(dtype, strides[0])
-
-
-def _complaint(segments: Segments, length: int) -> str:
-    offsets, (starts, ends) = segments.offsets, segments.bounds()
-    if segments.ends is None and (not len(offsets) or offsets.item(0) != 0 or offsets.item(-1) != length):
+def _refuse(arrays: Sequence[Array], length: int) -> NoReturn:
+    offsets, (starts, ends) = arrays[0], bounds_of(arrays)
+    if len(arrays) == 1 and (not len(offsets) or offsets.item(0) != 0 or offsets.item(-1) != length):
         shown = np.array2string(offsets, threshold=8, separator=", ")
-        return f"offsets={shown} must start at 0 and end at the axis length {length}, as in CSR"
+        raise ValueError(f"offsets={shown} must start at 0 and end at the axis length {length}, as in CSR")
     index = int(np.argmax((starts < 0) | (ends < starts) | (ends > length)))
-    return (
-        f"offsets{'' if segments.ends is None else ' and ends'} make segment {index} run from {starts[index]} to "
+    raise ValueError(
+        f"offsets{' and ends' * (len(arrays) > 1)} make segment {index} run from {starts[index]} to "
         f"{ends[index]}; each must run forward, between 0 and the axis length {length}"
     )
-
-
-def checked_segments(settings: Settings, offsets: Any, ends: Any, length: int) -> Segments:
-    """The segments that `offsets`, with or without `ends`, cut from an axis of this `length`."""
-    offsets = as_positions(offsets, "offsets")
-    count, stride, covered = len(offsets), offsets.strides[0], length
-    access = access_of(offsets.dtype, stride)
-    if ends is None:
-        status = checker(settings, count - 1, access, None)(length, offsets, stride, count - 1) if count else INVALID
-    else:
-        ends, counter = as_positions(ends, "ends"), np.zeros(1, np.int64)
-        if len(ends) != count:
-            raise ValueError(f"ends has {len(ends)} positions, and offsets has {count} starts")
-        check = checker(settings, count, access, access_of(ends.dtype, ends.strides[0]))
-        status = check(length, offsets, stride, count, ends, ends.strides[0], count, counter)
-        covered = max(0, counter.item())
-    segments = Segments(offsets, ends, covered, bool(status & SOME_EMPTY))
-    if status & INVALID:
-        raise ValueError(_complaint(segments, length))
-    return segments

@@ -115,26 +115,26 @@ def test_a_piece_whose_forerunners_are_late_reduces_them_itself(shape, segmented
     x = sample(rng, shape, "f4")
 
     def call():
-        return (
-            dispatch.segment_scan(x, "sum", [0, 50_000, len(x)])
-            if segmented
-            else dispatch.scan(x, "sum", 0, dtype="f4")
-        )
+        given = x.view(np.recarray)  # a call on a subclass is planned anew
+        if segmented:
+            return dispatch.segment_scan(given, "sum", [0, 50_000, len(x)])
+        return dispatch.scan(given, "sum", 0, dtype="f4")
 
     def backwards(routine, tasks, work_bytes, threads):
-        def run(table, x, out, relay, *rest):
+        def run(*arguments):
             assert tasks > 4
             for ticket in reversed(range(tasks)):
-                relay.view(np.int64)[0] = ticket
-                routine.launcher()(1, 0, 1, table, x, out, relay, *rest)
+                arguments[3 + segmented].view(np.int64)[0] = ticket
+                routine.launcher()(1, 0, 1, *arguments)
+            ran.append(tasks)
 
         return dispatch.threads.Job(run, 1)
 
-    in_order = call()
+    in_order, ran = call(), []
     monkeypatch.setattr(scans, "job", backwards)
-    for cached in ("_prepare", "plain_scan"):
-        monkeypatch.setattr(scans, cached, getattr(scans, cached).__wrapped__)
+    monkeypatch.setattr(scans, "_prepare", scans._prepare.__wrapped__)
     assert call().tobytes() == in_order.tobytes()
+    assert ran
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -212,6 +212,26 @@ def test_an_operator_sees_only_true_neighbours(target, rng):
         assert_identical(
             dispatch.segment_scan((start, start + 1), folds.join_intervals, offsets), (start[heads], start + 1)
         )
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((9000,), 0), ((3, 30_000), 1), ((2, 9000, 3), 1)])
+def test_an_operator_that_is_not_vector_code_takes_its_pieces_in_turn(shape, axis, rng):
+    start = np.indices(shape)[axis]
+    offsets = random_offsets(rng, shape[axis], 3000)
+    heads = np.take(start, np.repeat(offsets[:-1], np.diff(offsets)), axis)
+    with dispatch.use(threads=3):
+        assert_identical(dispatch.scan((start, start + 1), folds.join_intervals, axis), (start * 0, start + 1))
+        actual = dispatch.segment_scan((start, start + 1), folds.join_intervals, offsets, axis=axis)
+    assert_identical(actual, (heads, start + 1))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u8", "i1"])
+def test_a_running_extreme_moves_after_a_steady_stretch(target, dtype):
+    op, sign = ("max", 1) if dtype in ("f4", "u8") else ("min", -1)
+    steady, *moves = [-0.0 * sign, 0.0 * sign, np.nan, sign] if dtype[0] == "f" else [5, 5 + sign]
+    x = np.full((40, 4200), steady, dtype)
+    x[np.arange(40), 3000 + 29 * np.arange(40)] = np.resize(moves, 40)
+    check_scan(dispatch.scan(x, op, 1), x, op, 1)
 
 
 def test_an_operator_that_raises_stops_every_thread():

@@ -143,6 +143,8 @@ class Reducer(ABC):
 class Monoid(Reducer):
     """An operator whose totals are as cheap as its elements, so that scans and windows can keep one for each."""
 
+    doubtful_bits: ClassVar[int] = -1
+
     @abstractmethod
     def lift(self, elements: Any) -> State:
         """Each element as a total."""
@@ -165,7 +167,7 @@ class Monoid(Reducer):
         return True
 
     def doubts(self, state: State) -> Value | None:
-        """Integers that are negative in each lane that cannot be trusted, if there can be such lanes."""
+        """Integers that have some of `doubtful_bits` in each lane that cannot be trusted, if there can be any."""
         return None
 
     def step(self, state: State, elements: Any) -> State:

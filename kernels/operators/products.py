@@ -94,6 +94,8 @@ class PlainProduct(Monoid):
     Any stretch of the factors is a ratio of two of those, so no grouping of them can leave the normal range.
     """
 
+    doubtful_bits: ClassVar[int] = 3 << 61  # only the 512 exponents about 0 leave these clear
+
     @property
     def result(self) -> Element:
         return FLOAT64
@@ -115,9 +117,7 @@ class PlainProduct(Monoid):
         return total
 
     def doubts(self, state: State) -> Value | None:
-        # Only the 512 exponents about 0 leave the top two bits clear.
-        offset = (state.view(INT64) << 1) - (768 << 53)
-        return offset | (offset << 1)
+        return state.view(INT64) - (768 << 52)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What a scan's kernel is compiled for, and the part of the work that one task gets.
 
-Arguments: the plan's table, each input, each output, the relay's memory, each part of `initial` if there is one, and
-if there are segments what `read_cuts` takes.
+Arguments: the plan's table, each input, any offsets or keys, each output, the relay's memory, each part of `initial` if
+there is one, and if there are segments what `read_cuts` takes.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from kernels.reduce.source import Cursor, Source
 from kernels.reduce.totals import Outcome
 from kernels.scan.cuts import read_cuts
 from kernels.segments.tracks import Tracks
-from kernels.vector import Access, Value, Var, atomics, each, minimum, when
+from kernels.vector import Access, Value, Var, atomics, constant, each, minimum, select, when
 
 
 @dataclass(frozen=True)
@@ -27,23 +27,27 @@ class Scan:
 
 
 class Assignment:
-    """A task's arguments, and the stretch from `start` to `stop` that it scans of each of its tracks."""
+    """A task's arguments, the `group` of tracks that it works on, and its `piece` of them."""
 
     def __init__(self, task: Task, scan: Scan) -> None:
-        self._tracks, self._outputs = Tracks(task, scan.source), each(task.pointer, scan.outcome.result)
+        self._tracks, cutters = Tracks(task, scan.source), task.integers(1 if scan.cuts else 0)
+        self._outputs = each(task.pointer, scan.outcome.result)
         self.plan, self.row_strides, self.relay = self._tracks.plan, self._tracks.row_strides, task.pointer()
         self.reducer = reducer = scan.outcome.reducer
         self.exclusive, self.seed = scan.exclusive, None
         if scan.outcome.seeded:
             self.seed = reducer.seed(each(lambda type_: task.pointer(type_).load(), reducer.result))
-        self.cuts = read_cuts(task, scan.cuts, self.plan.length) if scan.cuts else None
+        self.cuts = read_cuts(task, scan.cuts, *cutters) if scan.cuts else None
 
-        # Pieces are taken in order, whichever thread comes, so the one before has always been begun.
-        ticket = Var(task.index)
-        with when(self.plan.pieces > 1):
-            ticket.value = atomics.update("add", self.relay, 1)
-        self.group, self.piece = ticket.value // self.plan.pieces, ticket.value % self.plan.pieces
-        self.start, self.stop = self.bounds(self.piece)
+        pieces = self.plan.pieces
+        self.groups = select(pieces > 1, self.plan.tracks, task.index + 1)  # a track in pieces is a group of its own
+        self.group, self.piece = task.index % self.groups, constant(0)
+        if reducer.running.vectorises:
+            # Pieces are taken in order, whichever thread comes, so the one before has always been begun.
+            ticket = Var(task.index)
+            with when(pieces > 1):
+                ticket.value = atomics.update("add", self.relay, 1)
+            self.group, self.piece = ticket.value // pieces, ticket.value % pieces
 
     def bounds(self, piece: Value) -> tuple[Value, Value]:
         """Where a piece starts and stops."""

@@ -5,7 +5,9 @@ from typing import Any
 
 from kernels.elements import MASK
 from kernels.operators import Reducer, State
-from kernels.vector import Value, Var, any_lane, constant, convert, each, is_nan, select, spread, when, width
+from kernels.vector import Value, Var, any_lane, constant, convert, each, either, is_nan, select, spread, when, width
+
+_WARY_BLOCKS = 4  # zeros or NaNs that spoil the segments of one block tend to spoil the next
 
 
 class Block:
@@ -38,7 +40,7 @@ class Block:
 
     def is_trusted(self) -> Value:
         """Whether nothing so far was in doubt."""
-        return ~any_lane(self._doubts.value < 0) if self._doubts else constant(1, MASK)
+        return ~any_lane(self._doubts.value & self.running.doubtful_bits != 0) if self._doubts else constant(1, MASK)
 
     def results(self, state: State, outputs: Any) -> Any:
         """What is stored for running states, in the types of `outputs`."""
@@ -52,16 +54,31 @@ class Block:
         return self._reducer.merge(self._total, own) if self._apart else own
 
 
-def attempts(reducer: Reducer, total: Var[State], seed: State | None, lanes: int) -> Iterator[Block]:
-    """Emit a block from the body of a `for`: by the operator's shortcut if it has one, and with care if that fails."""
-    done = Var(constant(0, MASK))
-    if reducer.shortcut:
-        block = Block(reducer.shortcut, total.value, seed, lanes)
-        with when(block.is_trusted()):
+class Attempts:
+    """Emits blocks by the operator's shortcut if it has one, and with care where that fails."""
+
+    def __init__(self, reducer: Reducer, seed: State | None, lanes: int) -> None:
+        self._reducer, self._seed, self._lanes = reducer, seed, lanes
+        self._wary = Var(0)  # blocks to go until the shortcut is tried again
+
+    def first(self, total: State, *, cut: bool = False) -> Block:
+        """The cheapest block that follows `total`, which may be in doubt."""
+        return Block(self._reducer.shortcut or self._reducer, total, self._seed, self._lanes, cut=cut)
+
+    def blocks(self, total: Var[State], *, cut: bool = False) -> Iterator[Block]:
+        """Emit one block from the body of a `for`, and move `total` past it."""
+        reducer, done = self._reducer, Var(constant(0, MASK))
+        # The shortcut for an extreme that skips NaN cannot tell a segment's leading NaN from an infinity.
+        if reducer.shortcut and not (cut and reducer.ranks and reducer.skip_nan):
+            block = self.first(total.value, cut=cut)
+            with when(block.is_trusted() & (self._wary.value <= 0)):
+                yield block
+                for trusted in either(block.is_trusted(), likely=True):
+                    if trusted:
+                        total.value, done.value = block.total(), 1
+                    elif cut:
+                        self._wary.value = _WARY_BLOCKS
+        with when(~done.value):
+            block = Block(reducer, total.value, self._seed, self._lanes, cut=cut)
             yield block
-            with when(block.is_trusted(), likely=True):
-                total.value, done.value = block.total(), 1
-    with when(~done.value):
-        block = Block(reducer, total.value, seed, lanes)
-        yield block
-        total.value = block.total()
+            total.value, self._wary.value = block.total(), self._wary.value - 1

@@ -7,7 +7,7 @@ from kernels.jit.routine import Routine
 from kernels.operators import Reducer
 from kernels.reduce.totals import state_bytes
 from kernels.scan.assignment import Scan
-from kernels.scan.columns import scan_columns, tile_capacity
+from kernels.scan.columns import scan_columns, widest_tile
 from kernels.scan.fills import for_scanning
 from kernels.scan.plan import SHORT_ROWS, Traits
 from kernels.scan.rows import scan_rows
@@ -22,7 +22,13 @@ def traits_of(reducer: Reducer, item_bytes: int, target: Target) -> Traits:
     with planning(target):
         lanes = reducer.running.lanes(mixed=False)
         return Traits(
-            item_bytes, lanes, state_bytes(reducer), tile_capacity(reducer), reducer.exact, reducer.running.vectorises
+            item_bytes,
+            lanes,
+            state_bytes(reducer),
+            widest_tile(reducer),
+            reducer.cost,
+            reducer.exact,
+            reducer.running.vectorises,
         )
 
 

@@ -7,7 +7,7 @@ from kernels.operators import Reducer, State
 from kernels.reduce.source import Cursor
 from kernels.reduce.totals import Totals, state_bytes
 from kernels.scan.assignment import Assignment, Scan
-from kernels.scan.blocks import attempts
+from kernels.scan.blocks import Attempts
 from kernels.scan.relay import Relay
 from kernels.segments.cursors import Pair
 from kernels.vector import (
@@ -28,12 +28,13 @@ from kernels.vector import (
 )
 
 _BLOCK_ROWS = 8  # 4 spend more on totals; 16 take twice as long when rows are a power of two apart
+_NEAR_BLOCK_ROWS, _CLASHING_BYTES = 32, 512  # for rows that are cached, and not a multiple of this apart
 _NARROW_BLOCK_ROWS = 64  # for a pair that is less than a cache line
 _AHEAD_COLUMNS, _AHEAD_BYTES = 128, 512  # the least by which to prefetch
 _TILE_BYTES = 16 << 10  # of totals; the stack holds two such tiles
 
 
-def tile_capacity(reducer: Reducer) -> int:
+def widest_tile(reducer: Reducer) -> int:
     """The most columns whose totals are kept at once."""
     return max(2 * reducer.running.lanes(mixed=False), 1 << (_TILE_BYTES // state_bytes(reducer)).bit_length() - 1)
 
@@ -50,12 +51,17 @@ class _Tile:
 
     def __init__(self, work: Assignment, cursor: Cursor, outputs: Any, columns: Value, lanes: int) -> None:
         self._work, self._lanes, self._width = work, lanes, columns
-        self._relay = Relay(work, columns, 2 * lanes, tile_capacity(work.reducer))
+        self._relay = Relay(work, columns, 2 * lanes, widest_tile(work.reducer))
+        self._attempts, self._track = Attempts(work.reducer, work.seed, 2 * lanes), outputs
         widest = max(output.type.size for output in leaves(outputs))
         ahead = constant(max(_AHEAD_COLUMNS, _AHEAD_BYTES // widest))
         self._blocks_ahead, self._columns_ahead = ahead // work.plan.tile, ahead % work.plan.tile
         self._narrow = 2 * lanes * widest < CACHE_LINE
-        self._height = min(_NARROW_BLOCK_ROWS, 2 * work.reducer.running.depth) if self._narrow else _BLOCK_ROWS
+        tallest, spacing = 2 * work.reducer.running.depth, work.plan.output_stride * widest
+        self._height = constant(min(_NARROW_BLOCK_ROWS, tallest))
+        if not self._narrow:
+            cheap = (work.plan.lookahead == 0) & (spacing & (_CLASHING_BYTES - 1) != 0)
+            self._height = select(cheap, min(_NEAR_BLOCK_ROWS, tallest), _BLOCK_ROWS)
         skipped = select(work.plan.output_stride < 0, 1 - work.plan.length, 0)
         self._top = cursor.moved(work.row_strides, skipped)
         self._outputs = each(lambda output: output + skipped * work.plan.output_stride, outputs)
@@ -63,11 +69,11 @@ class _Tile:
     def scan(self) -> None:
         work, totals = self._work, self._relay.totals
         if work.cuts:
-            self._relay.receive(self._summarise)
-            for start, stop, has_head in work.cuts.stretches(work.start, work.stop):
-                with when(has_head):
-                    self._relay.clear(totals)
-                self._stretch(totals, start, stop, write=True)
+            for piece in self._relay.stretches(self._summarise, self._track):
+                for start, stop, has_head in work.cuts.stretches(*piece):
+                    with when(has_head):
+                        self._relay.clear(totals)
+                    self._stretch(totals, start, stop, write=True)
             return
         for one_block in either((work.plan.length <= self._height) & (work.plan.pieces == 1)):
             if one_block:  # keeping totals would cost more than these few rows do
@@ -75,8 +81,8 @@ class _Tile:
                     nothing = spread(work.reducer.identity(), 2 * self._lanes)
                     self._block(nothing, constant(0), work.plan.length, place, write=True)
             else:
-                self._relay.receive(self._summarise)
-                self._stretch(totals, work.start, work.stop, write=True)
+                for start, stop in self._relay.stretches(self._summarise, self._track):
+                    self._stretch(totals, start, stop, write=True)
 
     def _summarise(self, start: Value, stop: Value, into: Totals) -> None:
         self._relay.clear(into)
@@ -96,7 +102,7 @@ class _Tile:
         wraps = place + self._columns_ahead >= self._width
         soon = place + self._columns_ahead - select(wraps, self._width, 0)
         rows_ahead = (self._blocks_ahead + select(wraps, 1, 0)) * self._height
-        for block in attempts(work.reducer, total, work.seed, 2 * lanes):
+        for block in self._attempts.blocks(total):
             for row in loop(first, last):
                 self._prefetch(row + rows_ahead, soon, write=write)
                 before, elements = block.state.value, pair.of(self._top).moved(work.row_strides, row).load(2 * lanes)

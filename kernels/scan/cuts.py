@@ -7,7 +7,7 @@ from typing import Protocol
 from kernels.elements import INT64
 from kernels.jit.routine import Task
 from kernels.scan.heads import AfterEnds, AtOffsets, Heads
-from kernels.segments.keys import WORD_BITS, heads_in, read_scratch, start_of_run
+from kernels.segments.keys import WORD_BITS, heads_in, read_ends, start_of_run
 from kernels.segments.offsets import Offsets
 from kernels.vector import Access, Pointer, Value, Var, intrinsic, maximum, minimum, repeat, when
 
@@ -23,13 +23,15 @@ class Cuts(Protocol):
     def stretches(self, start: Value, stop: Value) -> Iterator[tuple[Value, Value, Value]]:
         """Loop over the parts of segments from `start` to `stop`: the bounds of each, and whether it has the head."""
 
-    def heads(self, length: Value, block: int) -> Heads:
+    def heads(self, length: Value) -> Heads:
         """Flags for an axis of this `length`."""
 
 
-def read_cuts(task: Task, form: Access | str, length: Value) -> Cuts:
-    """Take the arguments of `Offsets.read`, or if KEYED the scratch of `mark_runs`."""
-    return _ByOffsets(Offsets.read(task, form)) if isinstance(form, Access) else _ByKeys(read_scratch(task, length)[1])
+def read_cuts(task: Task, form: Access | str, address: Value) -> Cuts:
+    """For the offsets at `address`, take the arguments of `Offsets.read`. If KEYED, take the scratch of `mark_runs`."""
+    return (
+        _ByOffsets(Offsets.read(task, [form], [address])[0]) if isinstance(form, Access) else _ByKeys(read_ends(task))
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +50,8 @@ class _ByOffsets:
             yield first.value, end, offsets[segment.value] == first.value
             first.value, segment.value = end, segment.value + 1
 
-    def heads(self, length: Value, block: int) -> Heads:
-        return AtOffsets(self.offsets, length, block)
+    def heads(self, length: Value) -> Heads:
+        return AtOffsets(self.offsets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,5 +79,5 @@ class _ByKeys:
             yield at, minimum(end.value, stop), is_head
             first.value = end.value
 
-    def heads(self, length: Value, block: int) -> Heads:
-        return AfterEnds(self.ends, length, block)
+    def heads(self, length: Value) -> Heads:
+        return AfterEnds(self.ends, length)

@@ -2,11 +2,13 @@
 
 A piece is first reduced, which brings it into the cache. It then publishes the total up to its end, and is scanned.
 The totals are merged left to right whichever thread does it, so they have the same bits for any number of threads.
+Where reducing a piece would take as long as scanning it, the pieces are just scanned in turn.
 """
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from kernels.elements import MASK, UINT8
+from kernels.elements import INT64, MASK, UINT8
 from kernels.operators import State
 from kernels.reduce.totals import Totals, state_bytes
 from kernels.scan.assignment import Assignment
@@ -18,9 +20,11 @@ from kernels.vector import (
     Var,
     atomics,
     constant,
+    each,
     either,
     loop,
     maximum,
+    minimum,
     repeat,
     select,
     spread,
@@ -29,6 +33,10 @@ from kernels.vector import (
 )
 
 _POLLS = 1024  # about 20 us; a thread that takes longer to reduce a piece has probably lost its core
+_HUGE_PAGE = 2 << 20
+_CLAIMED_AHEAD = 2 * _HUGE_PAGE
+
+Summarise = Callable[[Value, Value, Totals], None]  # reduces from a start to a stop, into the totals
 
 
 class Relay:
@@ -40,10 +48,51 @@ class Relay:
             Totals.at(stack(UINT8, capacity * state_bytes(work.reducer)), work.reducer, capacity) for _ in range(2)
         )
 
-    def receive(self, summarise: Callable[[Value, Value, Totals], None]) -> None:
-        """Set `totals` to those of all before the task's piece. `summarise(start, stop, into)` reduces a stretch."""
+    def stretches(self, summarise: Summarise, outputs: Any) -> Iterator[tuple[Value, Value]]:
+        """Loop over the task's pieces of the track, with `totals` set to all before them. The body moves those on."""
         work = self._work
         self.clear(self.totals)
+        if not work.reducer.running.vectorises:
+            yield from self._in_turn()
+            return
+        self._receive(summarise)
+        yield work.bounds(work.piece)
+        with when(work.plan.pieces > 1):
+            each(self._claim_page, outputs)
+
+    def _in_turn(self) -> Iterator[tuple[Value, Value]]:
+        """Each task adds a piece to what its track is owed. If a thread is at work on the track, that one pays."""
+        work, slot, several = self._work, self._slot(constant(0)), self._work.plan.pieces > 1
+        owed, piece, idle = self._flag(constant(0)), Var(0), Var(constant(1, MASK))
+        with when(several):
+            idle.value = atomics.update("add", owed, 1) == 0
+        with when(idle.value), repeat() as leave_if:
+            with when(several):
+                piece.value = owed[1]
+            with when(piece.value > 0):
+                self._copy(slot, self.totals)
+            yield work.bounds(piece.value)
+            leave_if(~several)
+            self._copy(self.totals, slot)
+            owed[1] = piece.value + 1
+            leave_if(atomics.update("add", owed, -1) == 1)
+
+    def _claim_page(self, output: Pointer) -> None:
+        """Write to a huge page of the output well before it is needed, if one starts there.
+
+        Threads that reached a new page together would each clear a copy of it, and all but one would be thrown away.
+        """
+        work = self._work
+        stride = work.plan.output_stride * output.type.size
+        ahead = _CLAIMED_AHEAD // abs(stride) + INT64.size
+        start, stop = (row + ahead for row in work.bounds(work.piece))
+        origin = output.address - minimum(stride, 0) * (work.plan.length - 1)
+        pages = [(origin + row * stride) & -_HUGE_PAGE for row in (start, stop)]
+        with when((pages[0] != pages[1]) & (stop + INT64.size < work.plan.length)):
+            atomics.replace(Pointer.at(maximum(*pages), INT64), 0, 0)
+
+    def _receive(self, summarise: Summarise) -> None:
+        work = self._work
         with when(work.plan.pieces > 1):
             piece, own_restarts = Var(work.piece), Var(constant(0, MASK))
             # First the task's own piece; then any before it that are late. Nobody waits for long, so nothing can hang.
@@ -84,7 +133,7 @@ class Relay:
     def _flag(self, piece: Value) -> Pointer:
         work = self._work
         size = slot_bytes(work.plan.tile, self._lanes, state_bytes(self._reducer))
-        return work.relay.plus_bytes(CACHE_LINE + (work.group * work.plan.pieces + piece) * size)
+        return work.relay.plus_bytes(CACHE_LINE + (work.group + piece * work.groups) * size)
 
     def _slot(self, piece: Value) -> Totals:
         padded = (self._columns + (self._lanes - 1)) & -self._lanes

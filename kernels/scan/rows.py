@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from kernels.elements import UINT64
+from kernels.elements import MASK, UINT64
 from kernels.jit.routine import Task
 from kernels.operators import State
 from kernels.reduce.runs import row_total
 from kernels.reduce.source import Cursor
 from kernels.reduce.totals import Totals
 from kernels.scan.assignment import Assignment, Scan
-from kernels.scan.blocks import Block, attempts
-from kernels.scan.heads import EveryRow, Heads
-from kernels.scan.prefix import MOST_LANES, scan_vector
+from kernels.scan.blocks import Attempts, Block
+from kernels.scan.heads import LONGEST_BLOCK, EveryRow, Heads
+from kernels.scan.prefix import scan_vector
 from kernels.scan.relay import Relay
 from kernels.vector import (
     Access,
@@ -25,11 +25,12 @@ from kernels.vector import (
     first_lanes,
     leaves,
     loop,
-    mask_bits,
     minimum,
     select,
     vectors,
+    when,
 )
+from kernels.vector.spans import MOST_SPANNED
 
 _MOST_STEPS = 16  # vectors in a block
 
@@ -39,34 +40,36 @@ def scan_rows(task: Task, scan: Scan, backward: bool, short: bool) -> None:
     work = Assignment(task, scan)
     running = work.reducer.running
     lanes = running.lanes(mixed=False) if running.vectorises else 1
+    if (short or work.cuts) and 1 < lanes <= 4:
+        lanes *= 2  # a mask and a merge take longer to pass a carry on than so few lanes take to scan
     if short or work.cuts or not work.reducer.exact:
-        lanes = min(MOST_LANES, lanes)
+        lanes = min(MOST_SPANNED, lanes)
     # A block without heads starts from zero, not from the total before it, and so can afford twice the roundings.
-    block = lanes * min(_MOST_STEPS, running.depth * (1 if short or work.cuts else 2))
-    heads: Heads | None = None
+    size = lanes * min(_MOST_STEPS, running.depth * (1 if work.cuts and not work.reducer.exact else 2))
+    heads: Heads | None = work.cuts.heads(work.plan.length) if work.cuts else None
     if short:
-        heads = EveryRow(work.plan.length, block)
-    elif work.cuts:
-        heads = work.cuts.heads(work.plan.length, block)
+        size = LONGEST_BLOCK  # the rows' own lengths bound the roundings
+        heads = EveryRow(work.plan.length, size)
 
     for cursor, outputs, rows in work.tracks():
         length = rows * work.plan.length
-        row = _Row(work, cursor, outputs, length, lanes, block, backward=backward)
+        row = _Row(work, cursor, outputs, length, lanes, size, backward=backward)
         if short:
-            row.scan(constant(0), length, work.reducer.identity(), heads)
-        else:
-            relay = Relay(work, 1, 1, 1)
-            relay.receive(row.summarise)
-            row.scan(work.start, work.stop, relay.totals.load(), heads)
+            row.scan(constant(0), length, work.reducer.identity(), heads, always_cut=True)
+            continue
+        relay = Relay(work, 1, 1, 1)
+        for start, stop in relay.stretches(row.summarise, outputs):
+            relay.totals.store(row.scan(start, stop, relay.totals.load(), heads))
 
 
 class _Row:
-    """Elements and their results, counted in the direction of the scan."""
+    """Elements and their results, counted in the direction of the scan, in blocks of this `size`."""
 
     def __init__(
-        self, work: Assignment, cursor: Cursor, outputs: Any, length: Value, lanes: int, block: int, *, backward: bool
+        self, work: Assignment, cursor: Cursor, outputs: Any, length: Value, lanes: int, size: int, *, backward: bool
     ) -> None:
-        self._work, self._lanes, self._block, self._outputs = work, lanes, block, outputs
+        self._work, self._lanes, self._size, self._outputs = work, lanes, size, outputs
+        self._attempts = Attempts(work.reducer, work.seed, lanes)
         self._lines = [Line(output, Access(output.type, -1 if backward else 1)) for output in leaves(outputs)]
         self._cursor = cursor + (1 - length) if backward else cursor
         self._lines = [line + (1 - length) if backward else line for line in self._lines]
@@ -74,42 +77,71 @@ class _Row:
     def summarise(self, start: Value, stop: Value, into: Totals) -> None:
         into.store(row_total(self._work.reducer, self._cursor + start, stop - start))
 
-    def scan(self, start: Value, stop: Value, before: State, heads: Heads | None) -> None:
-        work, size, total = self._work, self._block, Var(before)
+    def scan(self, start: Value, stop: Value, before: State, heads: Heads | None, *, always_cut: bool = False) -> State:
+        """Give the total after a stretch, if that is whole blocks."""
+        size, total, steady = self._size, Var(before), Var(constant(0, MASK))
         if heads:
             heads.rewind(start)
         for first in loop(start, stop, size):
             count = minimum(size, stop - first)
             if heads is None:
-                for block in attempts(work.reducer, total, work.seed, self._lanes):
-                    self._steps(block, first, count, None)
+                self._uncut(total, steady, first, count)
                 continue
             flags = heads.flags(first)
-            # A short block is the last, so its total is not used and it can go the way that already has a tail.
-            for cut in either(any_lane(flags.load(size) != 0) | (count < size)):
+            # A short block is the last, and can go the way that already has a tail.
+            for cut in [True] if always_cut else either(any_lane(flags.load(size // 8) != 0) | (count < size)):
                 if cut:
-                    block = Block(work.reducer, total.value, work.seed, self._lanes, cut=True)
-                    self._steps(block, first, count, flags)
-                    total.value = block.total()
+                    steady.value = 0
+                    for block in self._attempts.blocks(total, cut=True):
+                        self._steps(block, first, count, flags)
                 else:
-                    for block in attempts(work.reducer, total, work.seed, self._lanes):
-                        self._steps(block, first, constant(size), None)
+                    self._uncut(total, steady, first, constant(size))
+        return total.value
+
+    def _uncut(self, total: Var[State], steady: Var[Value], first: Value, count: Value) -> None:
+        """A block without heads. A running extreme that stayed `steady` through the last one is likely to again."""
+        ranks = self._work.reducer.ranks
+        if ranks:
+            with when(steady.value):
+                steady.value = count == self._size
+                with when(steady.value):
+                    steady.value = self._repeat(self._attempts.first(total.value), first)
+        with when(~steady.value):
+            before = total.value
+            for block in self._attempts.blocks(total):
+                self._steps(block, first, count, None)
+            if ranks:
+                steady.value = _changes(before, total.value) == 0
+
+    def _repeat(self, block: Block, first: Value) -> Value:
+        """Fill a block with the total before it, and say whether that was right."""
+        state, results = block.state.value, block.results(block.state.value, self._outputs)
+        changes = Var(_changes(state, state))
+        for at in loop(0, self._size, self._lanes):
+            changes.value |= _changes(state, block.running.step(state, self._load(first + at, None)))
+            self._store(first + at, results, None)
+        return ~any_lane(changes.value != 0)
 
     def _steps(self, block: Block, first: Value, count: Value, flags: Pointer | None) -> None:
         lanes, running = self._lanes, block.running
-        word = mask_bits(flags.load(self._block) != 0) if flags and self._block <= UINT64.bits else None
         for at, left in vectors(count, lanes):
-            here = self._cursor + (first + at)
-            if left is None and lanes > 1:
-                here.prefetch(lanes, self._work.plan.lookahead)
-            states = running.lift(here.load(lanes, left))
+            states = running.lift(self._load(first + at, left))
             if left is not None:
                 states = select(first_lanes(left, lanes), states, running.identity())
-            heads = None
-            if flags:
-                heads = mask_bits((flags + at).load(lanes) != 0) if word is None else word >> at.view(UINT64)
+            heads = (flags + (at >> 3)).view(UINT64).load() >> (at & 7 & -lanes).view(UINT64) if flags else None
             totals, before, block.state.value = scan_vector(running, block.state.value, states, heads)
             block.watch(totals)
-            results = block.results(before if self._work.exclusive else totals, self._outputs)
-            for line, values in zip(self._lines, leaves(results), strict=True):
-                (line + (first + at)).store(values, left)
+            self._store(first + at, block.results(before if self._work.exclusive else totals, self._outputs), left)
+
+    def _load(self, at: Value, count: Value | None) -> Any:
+        if count is None and self._lanes > 1:
+            (self._cursor + at).prefetch(self._lanes, self._work.plan.lookahead)
+        return (self._cursor + at).load(self._lanes, count)
+
+    def _store(self, at: Value, results: Any, count: Value | None) -> None:
+        for line, values in zip(self._lines, leaves(results), strict=True):
+            (line + at).store(values, count)
+
+
+def _changes(before: Value, after: Value) -> Value:
+    return before.view(before.type.unsigned) ^ after.view(after.type.unsigned)

@@ -17,6 +17,7 @@ from kernels.vector import (
     each,
     either,
     fold_each,
+    leaves,
     loop,
     maximum,
     minimum,
@@ -26,7 +27,7 @@ from kernels.vector import (
     when,
     width,
 )
-from kernels.vector.lanes import bits_mask
+from kernels.vector.spans import lanes_in
 
 
 def by_lane(value: Value, lanes: int) -> Pointer:
@@ -75,7 +76,8 @@ class SegmentsRun(RunBase):
         for result in loop(0, self.count):
             held, own, start = Var(fresh), tuple(room[result] for room in given), starts[result]
             with when(lengths[result] > 0) if guarded else nullcontext():
-                real, elements = bits_mask(masks[result], lanes), self._vector(places[result])
+                elements = self._vector(places[result])
+                real = lanes_in(masks + result, lanes, leaves(elements if over.zero_is_neutral else fresh)[0].type)
                 if guarded:
                     elements = select(real, elements, (self.row + start).load())
                 if over.zero_is_neutral:

@@ -1,9 +1,10 @@
 """Runs of equal keys, found in two passes: one sets a bit for the last key of each run, and one lists the bits."""
 
-from kernels.elements import INT64, UINT32, UINT64
+from kernels.elements import INT64, UINT32, UINT64, Element
 from kernels.jit.functions import UserFunction
 from kernels.jit.routine import Task
-from kernels.reduce.source import Source
+from kernels.reduce.source import Cursor, Source
+from kernels.targets import Target
 from kernels.vector import (
     Access,
     Line,
@@ -11,8 +12,10 @@ from kernels.vector import (
     Pointer,
     Value,
     Var,
+    atomics,
     ceil_divide,
     convert,
+    give,
     intrinsic,
     loop,
     mask_bits,
@@ -23,28 +26,48 @@ from kernels.vector import (
     vectors,
     when,
 )
+from kernels.vector.context import planning
 
-KEYS_IN_A_TASK = 1 << 15
 WORD_BITS = 64
 
 _NOT_A_TIME = int(INT64.lowest)
 
 
-def read_scratch(task: Task, length: Value) -> tuple[Pointer, Pointer]:
-    """A zeroed array of int64: a count of runs for each task, then a bit for each key."""
-    counts = task.pointer()
-    return counts, (counts + ceil_divide(length, KEYS_IN_A_TASK)).view(UINT64)
+def keys_in_a_task(element: Element, equal: UserFunction | None, target: Target) -> int:
+    """Few if `equal` may be very slow, for the sake of Ctrl-C."""
+    with planning(target):
+        types = (element.computed,) * 2
+        quick = not equal or equal.is_straight(*types, returns=equal.returns(*types), lanes=_lanes(element, equal))
+    return 1 << 15 if quick else 1 << 10
+
+
+def _lanes(element: Element, equal: UserFunction | None) -> int:
+    return 32 if equal or element.computed.bits > 16 else WORD_BITS
+
+
+def read_ends(task: Task) -> Pointer:
+    """Take the scratch: zeroed int64 for a count of tasks done, then a bit for each key, then a count for each task."""
+    return task.pointer(UINT64) + 1
+
+
+class _Keys:
+    """Arguments: the bytes between keys, how many there are, how many a task takes, the keys, and the scratch."""
+
+    def __init__(self, task: Task, access: Access) -> None:
+        stride, self.length, self.size = task.integers(3)
+        self.line, self.ends = Line(task.pointer(access.element), access, stride), read_ends(task)
+        self.counts = (self.ends + ceil_divide(self.length, WORD_BITS)).view(INT64)
+        self.first = task.index * self.size
 
 
 def mark_runs(task: Task, access: Access, equal: UserFunction | None, times: bool) -> None:
-    """Arguments: the keys, the bytes between them, how many there are, and the scratch."""
-    start, stride, length = task.pointer(access.element), task.integer(), task.integer()
-    counts, words = read_scratch(task, length)
-    bits = words.view(UINT32)
-    keys = Source(access, hides_filler=equal is not None).cursor([start], [stride])
-    first, lanes, runs = task.index * KEYS_IN_A_TASK, bits.type.bits, Var(0)
-    for at, count in vectors(minimum(KEYS_IN_A_TASK, length - 1 - first), lanes):
-        key, following = ((keys + (first + at + ahead)).load(lanes, count) for ahead in (0, 1))
+    """Set the bits and count them. The task that ends last makes the counts running totals, and gives their sum."""
+    keys, lanes, runs = _Keys(task, access), _lanes(access.element, equal), Var(0)
+    word, first, length = UINT64 if lanes == WORD_BITS else UINT32, keys.first, keys.length
+    cursor = Cursor(Source(access, hides_filler=equal is not None), (keys.line,))
+    for at, count in vectors(minimum(keys.size, length - 1 - first), lanes):
+        (cursor + (first + at)).prefetch(lanes)
+        key, following = ((cursor + (first + at + ahead)).load(lanes, count) for ahead in (0, 1))
         if equal:
             differ = equal(key, following) == 0
         else:
@@ -52,36 +75,41 @@ def mark_runs(task: Task, access: Access, equal: UserFunction | None, times: boo
         ends = mask_bits(differ | (key == _NOT_A_TIME) if times and not equal else differ)
         if count is not None:
             ends &= (1 << count.view(UINT64)) - 1
-        bits[(first + at) // lanes] = convert(ends, bits.type)
+        keys.ends.plus_bytes((first + at) >> 3).view(word).store(convert(ends, word))
         runs.value += intrinsic("ctpop", ends).view(INT64)
-    with when(first + KEYS_IN_A_TASK >= length):
-        bits[(length - 1) // lanes] |= 1 << convert((length - 1) % lanes, bits.type)
+    with when(first + keys.size >= length):
+        keys.ends[(length - 1) >> 6] |= 1 << ((length - 1) & (WORD_BITS - 1)).view(UINT64)
         runs.value += 1
-    counts[task.index] = runs.value
+    keys.counts[task.index] = runs.value
+
+    tasks = ceil_divide(length, keys.size)
+    with when(atomics.update("add", (keys.ends + -1).view(INT64), 1) == tasks - 1):
+        for index in loop(1, tasks):
+            keys.counts[index] += keys.counts[index - 1]
+        give(keys.counts[tasks - 1])
 
 
 def list_runs(task: Task, access: Access, as_counts: bool) -> None:
     """Write each run's first key, and the runs' lengths or else their offsets.
 
-    Arguments: those of `mark_runs`, with the counts now running totals, then the two outputs.
+    Arguments: those that `mark_runs` had, then the two outputs.
     """
-    keys = Line(task.pointer(access.element), access, task.integer())
-    length = task.integer()
-    totals, words = read_scratch(task, length)
+    keys = _Keys(task, access)
+    totals, words, first = keys.counts, keys.ends, keys.first
     firsts, sizes = task.pointer(access.element), task.pointer()
     if not as_counts:
         with when(task.index == 0):
             sizes[0] = 0
         sizes += 1
-    run, first = Var(0), task.index * KEYS_IN_A_TASK
+    run = Var(0)
     with when(task.index > 0):
         run.value = totals[task.index - 1]
     with when(totals[task.index] > run.value):
         start = Var(start_of_run(words, first, 0))
-        for at in loop(first, minimum(first + KEYS_IN_A_TASK, length), WORD_BITS):
+        for at in loop(first, minimum(first + keys.size, keys.length), WORD_BITS):
             for bit in set_bits(words[at >> 6]):
                 end = at + bit + 1
-                firsts[run.value] = (keys + start.value).load()
+                firsts[run.value] = (keys.line + start.value).load()
                 sizes[run.value] = end - start.value if as_counts else end
                 run.value, start.value = run.value + 1, end
 

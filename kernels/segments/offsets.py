@@ -1,12 +1,13 @@
 """Positions that cut an axis into segments.
 
-`check_offsets` runs first, for the sake of a clear error. Other kernels still bound what they read here, because
+`check_offsets` runs first, for the sake of a clear error. Other kernels still test what they read here, because
 another thread could change it in between.
 """
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernels.elements import INT64
@@ -15,6 +16,7 @@ from kernels.vector import (
     Access,
     Line,
     Operand,
+    Pointer,
     Value,
     Var,
     any_lane,
@@ -44,15 +46,17 @@ class Offsets:
     segments: Value
 
     @staticmethod
-    def read(task: Task, access: Access) -> Offsets:
-        """Take three arguments: the array, the bytes between its elements, and the number of segments."""
-        return Offsets(Line(task.pointer(access.element), access, task.integer()), task.integer())
+    def read(task: Task, accesses: Sequence[Access], addresses: Sequence[Value]) -> tuple[Offsets, Offsets]:
+        """The starts and the ends, from two arrays or from one in which each segment ends where the next starts.
 
-    @staticmethod
-    def read_both(task: Task, starts: Access, ends: Access | None) -> tuple[Offsets, Offsets]:
-        """The segments' starts and their ends. Without `ends`, each ends where the next starts."""
-        first = Offsets.read(task, starts)
-        return first, Offsets.read(task, ends) if ends else Offsets(first.line + 1, first.segments)
+        It takes the number of segments, and each array's stride.
+        """
+        segments = task.integer()
+        lines = [
+            Line(Pointer.at(address, access.element), access, task.integer())
+            for access, address in zip(accesses, addresses, strict=True)
+        ]
+        return Offsets(lines[0], segments), Offsets(lines[1] if lines[1:] else lines[0] + 1, segments)
 
     def load(self, first: Operand, lanes: int = 1, count: Value | None = None) -> Value:
         """Like `Pointer.load`."""
@@ -71,15 +75,20 @@ class Offsets:
         return first.value
 
 
-def check_offsets(task: Task, start_access: Access, end_access: Access | None) -> None:
+def misfits(start: Value, end: Value, length: Value) -> Value:
+    """Negative unless 0 <= start <= end <= length."""
+    return start | end | (end - start) | (length - end)
+
+
+def check_offsets(task: Task, accesses: tuple[Access, ...]) -> None:
     """Give INVALID unless 0 <= start <= end <= length for each segment, and SOME_EMPTY if one has no elements.
 
-    Arguments: the length, then what `Offsets.read_both` takes. With ends, an int64 follows that counts the segments'
-    elements. Without, the segments must cover the whole length.
+    Arguments: each array, the length, and what `Offsets.read` takes. With two arrays, an int64 follows that counts the
+    segments' elements. With one, the segments must cover the whole length.
     """
-    length = task.integer()
-    starts, ends = Offsets.read_both(task, start_access, end_access)
-    if not end_access:
+    addresses, length = task.integers(len(accesses)), task.integer()
+    starts, ends = Offsets.read(task, accesses, addresses)
+    if len(accesses) == 1:
         with when((starts[0] != 0) | (starts[starts.segments] != length)):
             give(INVALID)
     first, lanes = task.index * CHECKED_BY_A_TASK, lanes_of(INT64)
@@ -87,9 +96,9 @@ def check_offsets(task: Task, start_access: Access, end_access: Access | None) -
     for at, count in vectors(minimum(CHECKED_BY_A_TASK, starts.segments - first), lanes):
         start, end = (side.load(first + at, lanes, count) for side in (starts, ends))
         size = end - start
-        invalid.value |= start | end | size | (length - end)
+        invalid.value |= misfits(start, end, length)
         empty.value |= size - 1 if count is None else select(first_lanes(count, lanes, INT64), size - 1, 0)
         covered.value += size
-    if end_access:
+    if len(accesses) > 1:
         atomics.update("add", task.pointer(), fold_lanes(covered.value, operator.add))
     give(select(any_lane(invalid.value < 0), INVALID, 0) | select(any_lane(empty.value < 0), SOME_EMPTY, 0))

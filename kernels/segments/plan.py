@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kernels.odometer import dense_steps, groups_of, volume
 from kernels.operators import Reducer
+from kernels.operators.custom import Custom
 from kernels.reduce.drivers import lanes_across, tile_capacity
 from kernels.segments.tracks import Header, loop_for, other_axes, table_for
 from kernels.targets import Target
@@ -16,6 +17,7 @@ _TASK_BYTES = 128 << 10
 _TILE_ROW_BYTES = 8 << 10
 _FEWEST_SHARED_BYTES = 4 << 20  # a smaller segment takes less time than planning a reduction of its own
 _LONGEST_TASK_BYTES = 64 << 20  # Ctrl-C waits for a task
+_SLOW_TASK_ELEMENTS, _FEWEST_SHARED_ROWS = 4096, 64  # for a user's function that may take any time
 
 
 class Plan(NamedTuple):
@@ -31,8 +33,8 @@ class Plan(NamedTuple):
 
 
 @cache
-def _limits(reducer: Reducer, target: Target) -> tuple[int, int, int, int]:
-    """The most lanes across columns, the widest tile, and the fewest and most lanes along a short row."""
+def _limits(reducer: Reducer, target: Target) -> tuple[int, int, int, int, bool]:
+    """The most lanes across columns; the widest tile; the fewest and most lanes along a short row; if it is quick."""
     with planning(target):
         row = reducer.lanes(mixed=True)
         widens = reducer.commutative and row == reducer.lanes(mixed=False)
@@ -41,6 +43,7 @@ def _limits(reducer: Reducer, target: Target) -> tuple[int, int, int, int]:
             tile_capacity(reducer),
             min(8, row) if widens else row,
             max(row, min(16, 4 * row)) if widens else row,
+            not isinstance(reducer, Custom) or reducer.vectorises,
         )
 
 
@@ -55,7 +58,7 @@ def plan_segments(
     target: Target,
 ) -> Plan:
     """Plan for `segments` along `axis`, which have about `covered` elements in all. No other axis is empty."""
-    most_lanes, capacity, lanes, most_row_lanes = _limits(reducer, target)
+    most_lanes, capacity, lanes, most_row_lanes, quick = _limits(reducer, target)
     steps = dense_steps([*shape[:axis], segments, *shape[axis + 1 :]], strides[0])
     others, row_strides = other_axes(shape, strides, steps, axis), [each[axis] for each in strides]
     columns = others[-1][0]
@@ -68,9 +71,11 @@ def plan_segments(
         lanes *= 2
     tracks, row_bytes = volume(others[:-1]) * groups_of(columns, tile), tile * item_bytes
     weight = covered + segments * SEGMENT_WEIGHT[not loop]
-    pieces = min(segments, groups_of(weight * row_bytes, _TASK_BYTES))
-    per_task, work_bytes = max(1, _TASK_BYTES // (weight * row_bytes)), tracks * weight * row_bytes
-    longest = min(max(_FEWEST_SHARED_BYTES, work_bytes // 4), _LONGEST_TASK_BYTES) // row_bytes
+    task_bytes = _TASK_BYTES if quick else _SLOW_TASK_ELEMENTS * item_bytes
+    pieces = min(segments, groups_of(weight * row_bytes, task_bytes))
+    per_task, work_bytes = max(1, task_bytes // (weight * row_bytes)), tracks * weight * row_bytes
+    longest_bytes = min(max(_FEWEST_SHARED_BYTES, work_bytes // 4), _LONGEST_TASK_BYTES) if quick else 4 * task_bytes
+    longest = max(_FEWEST_SHARED_ROWS, longest_bytes // row_bytes)
     header = Header(shape[axis], steps[axis], columns, tile, tracks, per_task, pieces, groups_of(weight, pieces), 0)
     table = table_for(header, lane_strides, row_strides, others)
     return Plan(loop, loop or lanes, lane_strides, groups_of(tracks, per_task) * pieces, work_bytes, longest, table)

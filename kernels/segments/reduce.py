@@ -1,13 +1,13 @@
 """One reduction for each segment, built from the runs that `reduce` uses, so that every operator works.
 
-Arguments: the plan's table, each input, each output, each part of `initial` if there is one, ddof, the length of the
-longest segment to reduce, and what `Offsets.read_both` takes.
+Arguments: the plan's table, each input, the offsets and any ends, each output, each part of `initial` if there is one,
+ddof, the length of the longest segment to reduce, and what `Offsets.read` takes.
 """
 
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kernels.elements import INT64, UINT8, UINT64
+from kernels.elements import INT64, UINT8
 from kernels.jit.routine import Task
 from kernels.operators import Monoid, State
 from kernels.reduce.drivers import tile_capacity
@@ -16,7 +16,7 @@ from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome, Sink, Totals, state_bytes
 from kernels.segments.bundles import SegmentsRun, by_lane
 from kernels.segments.cursors import Pair
-from kernels.segments.offsets import Offsets
+from kernels.segments.offsets import INVALID, Offsets, misfits
 from kernels.segments.plan import SEGMENT_WEIGHT
 from kernels.segments.tracks import Track, Tracks
 from kernels.vector import (
@@ -40,7 +40,7 @@ from kernels.vector import (
     width,
 )
 
-SOME_LEFT_OUT = 1  # the status if a segment was too long
+SOME_LEFT_OUT = 2  # the status if a segment was too long
 
 _STREAMS = 16  # rows read at once
 _BUNDLE_VECTORS = 16  # past this, a segment pays for a fold of its own
@@ -52,8 +52,7 @@ class Segmented:
 
     source: Source
     outcome: Outcome
-    starts: Access
-    ends: Access | None  # None if each segment ends where the next starts
+    positions: tuple[Access, ...]  # the offsets, or the starts and the ends
     only: int | None = None  # 0 or -1, if just that element of each segment matters
 
 
@@ -62,9 +61,9 @@ class _Work:
 
     def __init__(self, task: Task, form: Segmented, *, rows: bool) -> None:
         self._form, self.reducer, self.status = form, form.outcome.reducer, Var(0)
-        tracks, self.sink = Tracks(task, form.source), Sink(task, form.outcome)
-        self._ddof, self.longest = task.real(), task.integer()
-        self._starts, self._ends = Offsets.read_both(task, form.starts, form.ends)
+        tracks, addresses = Tracks(task, form.source), task.integers(len(form.positions))
+        self.sink, self._ddof, self.longest = Sink(task, form.outcome), task.real(), task.integer()
+        self._starts, self._ends = Offsets.read(task, form.positions, addresses)
         self.plan, self.row_strides = tracks.plan, tracks.row_strides
         piece = task.index % self.plan.pieces
         self.first, self.stop = (self._cut(at, SEGMENT_WEIGHT[rows]) for at in (piece, piece + 1))
@@ -73,7 +72,7 @@ class _Work:
     def _cut(self, piece: Value, weight: int) -> Value:
         """A piece's first segment. Pieces have equal work if the offsets are in order, else equally many segments."""
         segments, pieces = self._starts.segments, self.plan.pieces
-        if self._form.ends:
+        if len(self._form.positions) > 1:
             return piece * (segments // pieces) + minimum(piece, segments % pieces)
         low, high = Var(select(piece == pieces, segments, 0)), Var(select(piece == 0, 0, segments))
         with repeat() as leave_if:
@@ -84,10 +83,10 @@ class _Work:
         return low.value
 
     def extents(self, segment: Value, lanes: int = 1, count: Value | None = None) -> tuple[Value, Value]:
-        """The starts and lengths of segments, which lie inside the axis whatever the offsets hold by now."""
-        start, end = (side.load(segment, lanes, count).view(UINT64) for side in (self._starts, self._ends))
-        end = minimum(end, self.plan.length.view(UINT64))
-        start, end = minimum(start, end).view(INT64), end.view(INT64)
+        """The starts and lengths of segments, unless another thread has spoilt the offsets since they were checked."""
+        start, end = (side.load(segment, lanes, count) for side in (self._starts, self._ends))
+        with when(any_lane(misfits(start, end, self.plan.length) < 0), likely=False):
+            give(INVALID)
         if self._form.only is None:
             return start, end - start
         length = minimum(end - start, 1)

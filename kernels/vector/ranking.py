@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import add, and_, or_
 
-from kernels.elements import BFLOAT16, FLOAT16, Element
+from kernels.elements import BFLOAT16, FLOAT16, INT64, UINT64, Element
 from kernels.vector.context import builder, call_symbol, overload_suffix, target
 from kernels.vector.convert import as_llvm_half
 from kernels.vector.values import Value, constant, is_nan, maximum, minimum, multiply_add, select, unify
@@ -41,6 +41,11 @@ class Ranking:
         return self.element.is_float and not self.is_native
 
     @property
+    def _is_offset(self) -> bool:
+        """Whether unsigned elements are held as signed keys, because the target compares only those."""
+        return self.element is UINT64 and target().widest_ordered_bits < 64
+
+    @property
     def _rotation(self) -> int:
         """Added with wrap-around, this carries the NaNs of one end over to join those of the other."""
         return self.element.nan_codes if self.greatest == self.skip_nan else -self.element.nan_codes
@@ -48,12 +53,13 @@ class Ranking:
     def worst(self, *, tied: bool = False) -> Value:
         """The key, or the tied key, that loses to every other."""
         type_ = self.element.signed if self._is_encoded or (tied and self.is_native) else self.element
+        type_ = INT64 if self._is_offset and not tied else type_
         return constant(type_.lowest if self.greatest else type_.highest, type_)
 
     def encode(self, value: Value) -> Value:
         """Elements to keys."""
         if not self._is_encoded:
-            return value
+            return value.view(INT64) ^ INT64.lowest if self._is_offset else value
         bits = value.view(self.element.signed)
         if target().narrowest_masked_bits == 8:  # a masked subtraction does the flip and the rotation at once
             return select(bits < 0, (self.element.magnitude_mask + self._rotation) - bits, bits + self._rotation)
@@ -61,6 +67,8 @@ class Ranking:
 
     def decode(self, key: Value) -> Value:
         """Keys to elements."""
+        if self._is_offset:
+            return (key ^ INT64.lowest).view(UINT64)
         return flip_negatives(key - self._rotation).view(self.element) if self._is_encoded else key
 
     def best(self, left: Value, right: Value) -> Value:
