@@ -1,7 +1,7 @@
 """`block_reduce`."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,16 +10,15 @@ import numpy as np
 from dispatch.arrays import Array, as_array, axes_of, whole_number
 from dispatch.memos import remembered
 from dispatch.operands import checked_ddof, scalars_of, typed
-from dispatch.operators import Compiled, Operator, OperatorLike, resolve
+from dispatch.operators import Operator, OperatorLike, keeps_order, resolve
 from dispatch.outputs import Outputs
-from dispatch.reduction import POSITIONAL
 from dispatch.reduction_plans import prepare
 from dispatch.selection import current
 from kernels.elements import element_of
 from kernels.odometer import dense_steps, groups_of
 from kernels.operators import OPERATORS
 
-_NAMES = tuple(name for name in OPERATORS if name not in POSITIONAL)
+_NAMES = tuple(name for name in OPERATORS if not keeps_order(name))
 
 
 class _Stretch(NamedTuple):
@@ -36,6 +35,11 @@ def _stretches(length: int, size: int) -> list[_Stretch]:
     return [
         each for each in (_Stretch(0, 0, whole, size), _Stretch(whole, whole * size, 1, rest)) if each.tiles * each.size
     ]
+
+
+def _split(between: Iterable[int], within: Iterable[int]) -> tuple[int, ...]:
+    """For each axis, its number between tiles and then its number within one."""
+    return tuple(itertools.chain.from_iterable(zip(between, within, strict=True)))
 
 
 def _sizes(block: Any, axes: tuple[int, ...], ndim: int) -> list[int]:
@@ -73,32 +77,29 @@ def block_reduce(
     resolved, skipna = resolve(op, _NAMES), bool(skipna)
     axes, ddof = axes_of(axis, x.ndim), checked_ddof(ddof, resolved)
     sizes, wanted = _sizes(block, axes, x.ndim), None if dtype is None else element_of(dtype, "dtype")
-    if isinstance(resolved, Compiled) and not resolved.commutative and len(axes) != 1:
+    if keeps_order(resolved) and len(axes) != 1:
         raise TypeError(f"axis={axis!r} must be one axis for op={op!r}, which depends on the elements' order")
     reducer, results, _ = typed(resolved, element_of(x.dtype), None, skipna, wanted)
     identity = op.identity if skipna and isinstance(op, Operator) else None
     seeds = () if identity is None else scalars_of(identity, reducer.result, "identity")
 
+    outputs = Outputs(tuple(map(groups_of, x.shape, sizes)), x.strides, results)
+    steps = _split(dense_steps(list(outputs.shape), list(x.strides)), [0] * x.ndim)
+
     # Each region, whose tiles have one size, is a reduction of x with every axis split in two.
-    shape = tuple(map(groups_of, x.shape, sizes))
-    steps = tuple(step for step in dense_steps(list(shape), list(x.strides)) for _ in range(2))
     regions: list[tuple[Any, Any, Callable[..., int]]] = []
     for region in itertools.product(*map(_stretches, x.shape, sizes)):
-        tiled = tuple(length for each in region for length in (each.tiles, each.size))
-        strides = tuple(
-            step for each, stride in zip(region, x.strides, strict=True) for step in (stride * each.size, stride)
-        )
-        within = tuple(range(1, len(tiled), 2))
-        options = (False, skipna, None, wanted, bool(seeds), steps)
-        run = prepare(current(), resolved, x.dtype, tiled, (strides,), within, *options).run
-        source, place = ((*(slice(getattr(each, field), None) for each in region), ...) for field in ("start", "first"))
-        regions.append((source, place, partial(run, ddof)))
+        tiled = _split([each.tiles for each in region], [each.size for each in region])
+        strides = _split([each.size * stride for each, stride in zip(region, x.strides, strict=True)], x.strides)
+        options = (tuple(range(1, len(tiled), 2)), False, skipna, None, wanted, bool(seeds), steps)
+        run = prepare(current(), resolved, x.dtype, tiled, (strides,), *options).run
+        source, place = [slice(each.start, None) for each in region], [slice(each.first, None) for each in region]
+        regions.append((tuple(source), tuple(place), partial(run, ddof)))
+    if len(regions) == 1:
+        return outputs.filled_by(regions[0][2], (x,), out, *seeds)
 
     def fill(x: Array, *results: Array) -> None:
         for source, place, run in regions:
             run(x[source], *[result[place] for result in results], *seeds)
 
-    outputs = Outputs(shape, x.strides, results)
-    return (
-        outputs.filled_by(regions[0][2], (x,), out, *seeds) if len(regions) == 1 else outputs.filled_by(fill, (x,), out)
-    )
+    return outputs.filled_by(fill, (x,), out)

@@ -16,14 +16,11 @@ from dispatch.arrays import (
     result_element,
     scalar_of,
 )
-from dispatch.operators import Compiled, label_of, reducer_of
+from dispatch.operators import Compiled, label_of, record_of, reducer_of
 from kernels.elements import FLOAT64, Element
 from kernels.jit.functions import UserFunction
 from kernels.reduce.source import Source
 from kernels.vector import each
-
-_TAKES_INITIAL = ("sum", "prod", "min", "max", "absmax")
-_WIDENING = ("sum", "prod", "mean", "var", "std")
 
 
 def arrays_of(x: Any, op: str | Compiled) -> tuple[tuple[Array, ...], Any]:
@@ -45,7 +42,7 @@ def typed(op: str | Compiled, stored: Any, transform: UserFunction | None, skipn
     reducer = reducer_of(op, element, skipna=skipna)
     wanted = each(lambda natural: result_element(natural, dtype), reducer.result)
     # A float64 result is computed in float64, and a float one never wraps round as an integer sum would.
-    widens = op in _WIDENING and wanted.is_float and reducer.result is not FLOAT64
+    widens = reducer.computes and wanted.is_float and reducer.result is not FLOAT64
     if widens and (wanted is FLOAT64 or not element.is_float):
         return reducer_of(op, FLOAT64, skipna=skipna and element.is_float), wanted, FLOAT64
     if isinstance(op, Compiled) and wanted != element:
@@ -66,13 +63,13 @@ def source_of(
 
 def check_initial(initial: Any, op: str | Compiled) -> None:
     """Refuse an `initial` that `op` has no use for."""
-    if initial is not None and isinstance(op, str) and op not in _TAKES_INITIAL:
+    if initial is not None and not record_of(op).takes_initial:
         raise ValueError(f"initial={initial!r} does not go with op={op!r}")
 
 
 def checked_ddof(ddof: Any, op: str | Compiled) -> float:
     """`ddof` as a float, which is 0 unless `op` has a use for it."""
-    if (freedom := degrees_of_freedom(ddof)) and op not in ("var", "std"):
+    if (freedom := degrees_of_freedom(ddof)) and not record_of(op).takes_ddof:
         raise ValueError(f"ddof={ddof!r} goes only with var and std, not op={label_of(op)}")
     return freedom
 

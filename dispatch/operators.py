@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernels.elements import FLOAT32
 from kernels.jit.functions import UserFunction
 from kernels.operators import Custom, Reducer, reducer_for
 
@@ -68,6 +69,17 @@ def resolve(op: OperatorLike, names: Collection[str], *, functions: bool = True)
 def label_of(op: str | Compiled) -> str:
     """How an error names a resolved `op`."""
     return repr(op) if isinstance(op, str) else op.function.name
+
+
+def record_of(op: str | Compiled) -> Reducer:
+    """The record for a resolved `op`, for the facts about it that hold on every element type."""
+    return reducer_of(op, FLOAT32, skipna=False)
+
+
+def keeps_order(op: str | Compiled) -> bool:
+    """Whether the results of `op` depend on the order of the elements."""
+    record = record_of(op)
+    return record.positional or not record.commutative
 
 
 def reducer_of(op: str | Compiled, element: Any, *, skipna: bool) -> Reducer:

@@ -10,7 +10,7 @@ from dispatch.arrays import Array, as_array, axes_of
 from dispatch.foreign import is_dask
 from dispatch.memos import remembered, repeatable
 from dispatch.operands import arrays_of, check_initial, checked_ddof, scalars_of
-from dispatch.operators import Compiled, Operator, OperatorLike, label_of, resolve
+from dispatch.operators import Compiled, Operator, OperatorLike, keeps_order, label_of, resolve
 from dispatch.reduction_plans import prepare
 from dispatch.selection import Settings, current
 from dispatch.threads import BATCH_BYTES
@@ -19,8 +19,6 @@ from kernels.elements import element_of
 from kernels.jit.functions import UserFunction
 from kernels.operators import OPERATORS, reducer_for
 
-POSITIONAL = ("argmin", "argmax", "first", "last")
-_OF_NOTHING = {"sum": 0, "prod": 1, "count": 0, "mean": np.nan, "var": np.nan, "std": np.nan}
 _ENDS = ("first", "last")
 
 
@@ -84,7 +82,7 @@ def reduce(
     )
     seeds = () if seed is None else scalars_of(seed, reducer.result, "initial")
     if not all(shape[axis] for axis in axes):
-        nothing = _OF_NOTHING.get(resolved) if isinstance(resolved, str) else identity
+        nothing = reducer.of_nothing if identity is None else identity
         if seed is None and nothing is None:
             raise ValueError(f"op={label_of(resolved)} has no result for x of shape {shape} without initial=")
         return outputs.filled_by(partial(_fill, seeds or scalars_of(nothing, reducer.result, "identity")), (), out)
@@ -109,7 +107,7 @@ def _whole_array_call(settings: Settings, op: str | Compiled, stored: Any, skipn
 
 
 def _checked_axes(axis: Any, ndim: int, op: str | Compiled) -> tuple[int, ...]:
-    if isinstance(axis, tuple | list) and (op in POSITIONAL or (isinstance(op, Compiled) and not op.commutative)):
+    if isinstance(axis, tuple | list) and keeps_order(op):
         raise TypeError(f"axis={axis!r} must be None or an int for op={label_of(op)}, which depends on the order")
     return axes_of(axis, ndim)
 

@@ -71,7 +71,7 @@ def whole_array_call(
         entry.Pacing(piece_length(0, element.size), element.size * reducer.cost, most_work_bytes, threads),
         most_dimensions=64 if any_shape else 1,
         any_order=not reducer.positional,
-        shortest=1 if any_shape or reducer.needs_elements else 0,
+        shortest=1 if any_shape or reducer.of_nothing is None else 0,
     )
 
 

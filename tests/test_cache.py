@@ -2,10 +2,15 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
+import numpy as np
 import pytest
 
+import dispatch
 from kernels.jit import store
+from kernels.operators import OPERATORS
+from kernels.operators.sums import Sum
 from tests.support import ROOT, run_python
 
 SCRIPT = """
@@ -71,3 +76,15 @@ def test_users_functions_stay_off_the_disk(tmp_path):
     script = "import numpy as np, dispatch; print(dispatch.reduce(np.ones(3), lambda left, right: {}))"
     assert run_python("-c", script.format("left + right"), DISPATCH_CACHE_DIR=tmp_path).stdout == "3.0\n"
     assert run_python("-c", script.format("left * right"), DISPATCH_CACHE_DIR=tmp_path).stdout == "1.0\n"
+
+
+def test_an_operator_defined_outside_the_package_is_never_served_stale(monkeypatch):
+    for bonus in (1, 2):
+
+        @dataclass(frozen=True)
+        class Edited(Sum):
+            def finish(self, total, count, ddof, bonus=bonus):
+                return total + bonus
+
+        monkeypatch.setitem(OPERATORS, f"edition_{bonus}", Edited)
+        assert dispatch.reduce(np.arange(4), f"edition_{bonus}") == 6 + bonus

@@ -1,5 +1,6 @@
 """What an operator is to the loops that run it."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -78,7 +79,15 @@ class Reducer(ABC):
     idempotent: ClassVar[bool] = False  # whether a total merged with itself is unchanged
     positional: ClassVar[bool] = False  # whether it asks for positions
     ranks: ClassVar[bool] = False  # whether it compares elements through a `Ranking`
-    needs_elements: ClassVar[bool] = False  # whether there is no result for an empty input
+    of_nothing: ClassVar[float | None] = None  # the result for no elements, if there is one
+    computes: ClassVar[bool] = False  # whether it does arithmetic, which a wider `dtype=` makes more exact
+    takes_initial: ClassVar[bool] = False  # whether it has a `seed`
+    takes_ddof: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        # The cache's key covers this package's source alone, so code for a class from elsewhere is never reused.
+        if not cls.__module__.startswith("kernels."):
+            cls.__qualname__ += f"_{os.urandom(8).hex()}"
 
     @property
     @abstractmethod

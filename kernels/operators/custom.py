@@ -42,7 +42,7 @@ class Custom(Monoid):
 
     depth: ClassVar[int] = 1 << 12
     cost: ClassVar[int] = 2
-    needs_elements: ClassVar[bool] = True
+    takes_initial: ClassVar[bool] = True
 
     @property
     def result(self) -> Any:

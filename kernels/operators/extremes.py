@@ -49,7 +49,7 @@ class Max(Monoid):
     depth: ClassVar[int] = 1 << 12
     ranks: ClassVar[bool] = True
     exact: ClassVar[bool] = True
-    needs_elements: ClassVar[bool] = True
+    takes_initial: ClassVar[bool] = True
 
     @property
     def ranking(self) -> Ranking:
@@ -138,7 +138,6 @@ class MinMax(Monoid):
     ranks: ClassVar[bool] = True
     exact: ClassVar[bool] = True
     depth: ClassVar[int] = Max.depth
-    needs_elements: ClassVar[bool] = True
 
     @property
     def _sides(self) -> tuple[Min, Max]:
@@ -170,7 +169,7 @@ class AbsMax(Monoid):
 
     exact: ClassVar[bool] = True
     depth: ClassVar[int] = Max.depth
-    needs_elements: ClassVar[bool] = True
+    takes_initial: ClassVar[bool] = True
 
     @property
     def result(self) -> Element:
@@ -204,7 +203,6 @@ class Last(Monoid):
     commutative: ClassVar[bool] = False
     exact: ClassVar[bool] = True
     idempotent: ClassVar[bool] = True
-    needs_elements: ClassVar[bool] = True
 
     @property
     def result(self) -> Element:

@@ -26,7 +26,6 @@ class ArgMax(Reducer):
     positional: ClassVar[bool] = True
     ranks: ClassVar[bool] = True
     exact: ClassVar[bool] = True
-    needs_elements: ClassVar[bool] = True
 
     @property
     def result(self) -> Element:

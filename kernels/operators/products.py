@@ -61,6 +61,9 @@ class IntegerProduct(Monoid):
     """The product of integers, wrapping at 64 bits."""
 
     cost: ClassVar[int] = 4
+    of_nothing: ClassVar[float | None] = 1
+    computes: ClassVar[bool] = True
+    takes_initial: ClassVar[bool] = True
     exact: ClassVar[bool] = True
 
     @property
@@ -147,6 +150,9 @@ class FloatProduct(Reducer):
     """The product of floats. A run is multiplied plainly, and again with care only if a lane left the normal range."""
 
     cost: ClassVar[int] = 2
+    of_nothing: ClassVar[float | None] = 1
+    computes: ClassVar[bool] = True
+    takes_initial: ClassVar[bool] = True
 
     @property
     def depth(self) -> int:  # type: ignore[override]

@@ -32,6 +32,9 @@ class _Spread(Reducer):
     root: bool = field(default=False, kw_only=True)  # whether the result is the standard deviation
 
     cost: ClassVar[int] = 2
+    of_nothing: ClassVar[float | None] = np.nan
+    computes: ClassVar[bool] = True
+    takes_ddof: ClassVar[bool] = True
 
     @property
     def result(self) -> Element:

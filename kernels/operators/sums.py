@@ -1,5 +1,6 @@
 """Sums, means and counts. Runs are added in narrow lanes, at full speed, and their sums go into a wide total."""
 
+import math
 import operator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -92,6 +93,10 @@ class Sum(Reducer):
     lanes and 1 at the end: 26 half-eps, of the 32 allowed.
     """
 
+    of_nothing: ClassVar[float | None] = 0
+    computes: ClassVar[bool] = True
+    takes_initial: ClassVar[bool] = True
+
     @property
     def depth(self) -> int:  # type: ignore[override]
         return 16 if self._lane.is_float else 64
@@ -174,6 +179,9 @@ def _quotient(total: Value, count: Value, result: Element) -> Value:
 class Mean(Sum):
     """The mean. Integers cannot overflow on the way, as only a run is summed in integers."""
 
+    of_nothing: ClassVar[float | None] = math.nan
+    takes_initial: ClassVar[bool] = False
+
     @property
     def result(self) -> Element:
         return mean_type(self.element)
@@ -185,6 +193,8 @@ class Mean(Sum):
 @dataclass(frozen=True)
 class Count(Reducer):
     """How many elements are not NaN. The total counts those that are."""
+
+    of_nothing: ClassVar[float | None] = 0
 
     @property
     def result(self) -> Element:
@@ -208,6 +218,8 @@ class NanMean(Reducer):
     """The mean of the elements that are not NaN: a sum, and a count from a second pass over each cached run."""
 
     depth: ClassVar[int] = 16
+    of_nothing: ClassVar[float | None] = math.nan
+    computes: ClassVar[bool] = True
 
     @property
     def _sum(self) -> Sum:

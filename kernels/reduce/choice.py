@@ -6,8 +6,8 @@ from kernels.jit.routine import Routine
 from kernels.operators import Reducer
 from kernels.operators.base import ACCUMULATORS
 from kernels.reduce import drivers
+from kernels.reduce.abreast import bundle_size
 from kernels.reduce.plan import ALONG, LONGEST_CELL, Traits
-from kernels.reduce.runs import bundle_size
 from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome, state_bytes
 from kernels.reduce.whole import reduce_whole

@@ -14,8 +14,9 @@ from kernels.jit.routine import Task
 from kernels.odometer import end_of, walk
 from kernels.operators import Reducer, Run, State
 from kernels.operators.indices import NO_INDEX
+from kernels.reduce.abreast import BundleRun, ColumnRun, bundle_size
 from kernels.reduce.plan import BUNDLES, Header
-from kernels.reduce.runs import BundleRun, ColumnRun, bundle_size, row_total
+from kernels.reduce.runs import row_total
 from kernels.reduce.source import Cursor, Source
 from kernels.reduce.totals import Outcome, Sink, Totals, state_bytes
 from kernels.vector import (

@@ -10,8 +10,9 @@ from typing import Any
 from kernels.elements import INT64, UINT8
 from kernels.jit.routine import Task
 from kernels.operators import Monoid, State
+from kernels.reduce.abreast import ColumnRun, bundle_size
 from kernels.reduce.drivers import tile_capacity
-from kernels.reduce.runs import ColumnRun, bundle_size, row_total
+from kernels.reduce.runs import row_total
 from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome, Sink, Totals, state_bytes
 from kernels.segments.bundles import SegmentsRun, by_lane
