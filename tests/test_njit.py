@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 import pytest
-from numba.core.errors import TypingError
+from numba import TypingError
 
 import dispatch
 from tests.plans import PLANS
@@ -270,6 +270,66 @@ def test_calls_keep_no_reference_to_their_arguments():
     before = sys.getrefcount(x), sys.getrefcount(out)
     compiled(x, 0, out)
     assert (sys.getrefcount(x), sys.getrefcount(out)) == before
+
+
+@numba.njit
+def peak(row):
+    return dispatch.reduce(row, "max")
+
+
+@pytest.mark.parametrize(
+    ("function", "wrap"),
+    [
+        (lambda x: dispatch.reduce(x, "max"), np.asanyarray),
+        (lambda x: peak(x[1:] * 1), np.asanyarray),
+        (lambda x: peak(x[0] * 1), lambda x: (x, 2)),
+        (lambda x: peak(x[0]), lambda x: numba.typed.List([x])),
+    ],
+)
+def test_arrays_that_numba_takes_for_plain_ones_are_refused(function, wrap, tmp_path):
+    class Derived(np.ma.MaskedArray):
+        pass
+
+    compiled, x = jit(function), np.array([1, 2, 3], "f4")
+    mapped = np.memmap(tmp_path / "file", "f4", "w+", shape=3)
+    mapped[:] = x
+    assert compiled(wrap(x)) == compiled(wrap(mapped)) == 3
+    for masked in (np.ma.array(x, mask=[0, 0, 1]), Derived(x)):
+        with pytest.raises((TypeError, TypingError), match=r"(?i)masked ?array"):
+            compiled(wrap(masked))
+    for swapped in (LAYOUTS["swapped"](x), mapped.view(x.dtype.newbyteorder())):
+        with pytest.raises((TypeError, TypingError), match=r"byte-swapped|>f4"):
+            compiled(wrap(swapped))
+
+
+def test_only_functions_that_make_a_call_are_guarded():
+    plain, calling = jit(lambda x: x.sum()), jit(lambda x: peak(np.frombuffer(x, np.float32)))
+    assert (plain(np.ones(2)), calling(bytearray(np.float32(7).tobytes()))) == (2, 7)
+    guarded = ["simd_reduce_process" in each.inspect_llvm(each.signatures[0]) for each in (plain, calling)]
+    assert guarded == [False, True]
+
+
+@pytest.mark.parametrize("layer", ["workqueue", "default"])
+def test_a_refusal_in_a_parallel_loop_is_raised(layer):
+    """Each of the two threads meets the empty row in turn. Only the default layer gives the calling thread a share."""
+    script = """
+        import numba, numpy as np, dispatch
+        peak = numba.njit(lambda row: dispatch.reduce(row, "max"))
+        @numba.njit(parallel=True)
+        def total(x, empty):
+            result = 0.0
+            for index in numba.prange(len(x)):
+                result += peak(x[index, : 9 * (index != empty)])
+            return result
+        x = np.ones((100, 9))
+        for given, empty in ((x, -1), (x, 0), (x, 99), (x, -1), (np.ma.array(x), -1)):
+            try:
+                print(total(given, empty))
+            except (TypeError, ValueError) as error:
+                print(str(error)[:22])
+    """
+    said = run_python("-c", textwrap.dedent(script), NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS=2).stdout
+    assert said.splitlines() == ["100.0", *["op='max' has no result"] * 2, "100.0", "x is a masked array; p"]
 
 
 def test_threads_share_the_table_of_plans(rng):

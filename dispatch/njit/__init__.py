@@ -9,6 +9,10 @@ from dispatch.elementwise import combine
 from dispatch.reduction import reduce
 from dispatch.rolling import rolling
 from dispatch.scans import scan
+from kernels.jit import backend
+from kernels.jit.fingerprint import leads_to
+
+_CALLS = (reduce, combine, scan, rolling)
 
 
 def _register(function: Callable[..., Any]) -> None:
@@ -21,5 +25,15 @@ def _register(function: Callable[..., Any]) -> None:
     overload(function, prefer_literal=True, strict=False)(implementation)
 
 
-for _function in (reduce, combine, scan, rolling):
+def _guards_for(function: Callable[..., Any]) -> Any:
+    """Only the functions that make one of the calls, however indirectly, and the calls themselves, are guarded."""
+    if function.__module__ != f"{__name__}.calls" and not leads_to(function, _CALLS):
+        return None
+    from kernels.njit import guards
+
+    return guards
+
+
+for _function in _CALLS:
     _register(_function)
+backend.guard_functions(_guards_for)

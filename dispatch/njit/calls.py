@@ -10,8 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.core.errors import TypingError
+from numba import TypingError, types
 
 from dispatch.njit.arguments import Arguments
 from dispatch.njit.refusals import Refusal, describe

@@ -2,36 +2,42 @@
 
 import ast
 import struct
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numba import types
 
-import dispatch
 from dispatch.njit.arguments import Arguments
+from kernels.njit.guards import LostError
 
 _WRITTEN = ("dst", "out")
 
 
-class Refusal(RuntimeError):
+class Refusal(Exception):
     """Raised by compiled code. Python makes the exception, which repeats the call on stand-ins and so raises another.
 
     `call` is from `describe`, and `outline` from the intrinsic that `kernels.jit.intrinsics.emitted` makes.
     """
 
     def __init__(self, call: str, outline: tuple[int, ...]) -> None:
-        name, literals, forms = ast.literal_eval(call)
+        module, name, literals, forms = ast.literal_eval(call)
         words = iter(outline)
         stand_ins = {name: _stand_in(form, words, written=name in _WRITTEN) for name, form in forms.items()}
-        getattr(dispatch, name)(**literals, **stand_ins)
-        super().__init__(f"dispatch.{name} could not plan this call inside @njit, or get the memory for it")
+        try:
+            getattr(sys.modules[module], name)(**literals, **stand_ins)
+            raise RuntimeError(f"dispatch.{name} could not plan this call inside @njit, or get the memory for it")
+        except Exception as error:
+            if not sys._getframe().f_back:  # no Python code is waiting on this thread, so it is one of Numba's workers
+                LostError.keep(error)
+            raise
 
 
 def describe(arguments: Arguments, passed: tuple[str, ...]) -> str:
     """A call's literals, and the types of the arguments that are `passed` to its intrinsic, as text."""
     forms = {name: _form(arguments.types[name]) for name in passed}
-    return repr((arguments.function.__name__, arguments.literals, forms))
+    return repr((arguments.function.__module__, arguments.function.__name__, arguments.literals, forms))
 
 
 def _form(type_: Any) -> Any:

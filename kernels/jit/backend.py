@@ -1,5 +1,6 @@
 """Emitted modules to machine code. Numba's interfaces below its public ones are used here and nowhere else."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Callable
@@ -9,10 +10,13 @@ from typing import Any
 
 import llvmlite
 import numba
+import numpy as np
 from llvmlite import binding, ir
+from numba.core import ir as numba_ir
 from numba.core.codegen import JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
+from numba.core.rewrites import Rewrite, register_rewrite
 
 from kernels.jit import host, store
 from kernels.jit.interrupts import uninterrupted
@@ -28,6 +32,11 @@ _TOOLCHAIN = (numba.__version__, llvmlite.__version__, sys.version, binding.get_
 _libraries: dict[str, Library] = {}
 _object_code: dict[str, bytes] = {}
 _parcels: dict[str, "Parcel"] = {}
+
+# What users' functions know of this process. They reach it by name, since their cache files must hold no address.
+PROCESS_SYMBOL = "simd_reduce_process"
+process = (ctypes.c_int64 * 2)(0, id(np.ndarray))  # first, a count of the refusals on Numba's worker threads
+binding.add_symbol(PROCESS_SYMBOL, ctypes.addressof(process))
 
 if sys.platform != "win32":  # a child forked in the middle of a compile would inherit the lock, held for ever
     os.register_at_fork(
@@ -217,6 +226,11 @@ def array_fields(context: Any, type_: Any, array: ir.Value) -> tuple[ir.Value, i
     return unit().builder.ptrtoint(fields.data, ir.IntType(64)), fields.shape, fields.strides
 
 
+def array_origin(context: Any, type_: Any, array: ir.Value) -> ir.Value:
+    """The address of the Python object that one of Numba's arrays came from or is a view of, or 0."""
+    return unit().builder.ptrtoint(context.make_array(type_)(context, unit().builder, array).parent, ir.IntType(64))
+
+
 def new_array(context: Any, type_: Any, size: ir.Value, shape: list[ir.Value], strides: list[ir.Value]) -> ir.Value:
     """Emit the allocation of one of Numba's arrays, of `size` bytes."""
     from numba.np.arrayobj import populate_array
@@ -243,3 +257,57 @@ def without_owners(context: Any, builder: ir.IRBuilder, type_: Any, value: ir.Va
 def release_array(context: Any, type_: Any, array: ir.Value) -> None:
     """Emit the loss of a reference to one of Numba's arrays."""
     context.nrt.decref(unit().builder, type_, array)
+
+
+def raise_error(context: Any, kind: type[Exception], *arguments: str) -> None:
+    """Emit `raise kind(*arguments)`, which ends the current block."""
+    context.call_conv.return_user_exc(unit().builder, kind, arguments)
+
+
+def raise_pending_error(context: Any) -> None:
+    """Emit the raising of an exception that has been set on this thread, if there is one."""
+    builder, python = unit().builder, context.get_python_api(unit().builder)
+    held = python.gil_ensure()
+    is_pending = python.c_api_error()
+    python.gil_release(held)
+    with builder.if_then(is_pending, likely=False):
+        context.call_conv.return_exc(builder)
+
+
+def guard_functions(guards_for: Callable[[Callable[..., Any]], Any]) -> None:
+    """Have Numba add calls to each function that it compiles from now on, unless `guards_for` it is None.
+
+    The function then starts with `guards.check(name)(argument)` for each argument. If it may have parallel loops, it
+    goes on with `mark = guards.enter()`, and calls `guards.leave(mark)` before it returns.
+    """
+
+    @register_rewrite("before-inference")
+    class Guarded(Rewrite):
+        def __init__(self, state: Any) -> None:
+            self.guards, self.state = guards_for(state.func_ir.func_id.func), state
+
+        def match(self, function: Any, block: Any, *_: Any) -> bool:
+            self.blocks, self.block = function.blocks, block
+            return self.guards is not None
+
+        def apply(self) -> Any:
+            guards, self.guards, first = self.guards, None, self.blocks[min(self.blocks)]
+
+            def call(block: Any, place: int, callee: Any, *arguments: Any) -> Any:
+                named, result = (block.scope.redefine("$guard", block.loc) for _ in range(2))
+                block.body[place:place] = [
+                    numba_ir.Assign(numba_ir.Global("guard", callee, block.loc), named, block.loc),
+                    numba_ir.Assign(numba_ir.Expr.call(named, arguments, (), block.loc), result, block.loc),
+                ]
+                return result
+
+            given = [each for each in first.find_insts(numba_ir.Assign) if isinstance(each.value, numba_ir.Arg)]
+            for each in given:
+                call(first, first.body.index(each) + 1, guards.check(each.value.name), each.target)
+            if self.state.flags.auto_parallel.enabled:
+                mark = call(first, first.body.index(given[-1]) + 1 if given else 0, guards.enter)
+                for block in self.blocks.values():
+                    if isinstance(block.terminator, numba_ir.Return):
+                        call(block, -1, guards.leave, mark)
+            self.state.typingctx.refresh()  # for intrinsics that were made just now
+            return self.block

@@ -2,18 +2,21 @@
 
 import ctypes
 import struct
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from numpy._core._multiarray_umath import _ARRAY_API
 
-from kernels.elements import INT32, INT64
-from kernels.vector import Pointer, Value, Var, convert, loop
+from kernels.elements import INT32, INT64, UINT8
+from kernels.vector import Pointer, Value, Var, constant, convert, loop, repeat, stack
+from kernels.vector.flow import call
 
 # Calling conventions: (self, argument), (self, arguments, count) and (self, arguments, count, keyword names).
 ONE_ARGUMENT, POSITIONAL, KEYWORDS = 0x08, 0x80, 0x82
 C_ORDER, FORTRAN_ORDER, WRITABLE = 0x1, 0x2, 0x400
+_BASE_SLOT = 48  # Py_tp_base
 _METHOD = struct.Struct("PPiP")  # PyMethodDef
 
 
@@ -31,6 +34,19 @@ ARRAY_SCALAR = NUMPY_FUNCTIONS[60]  # PyArray_Scalar
 def type_of(instance: Value) -> Value:
     """`type(instance)`."""
     return Pointer.at(instance + object.__basicsize__, INT64)[-1]
+
+
+def has_base_named(kind: Value, name: str) -> Value:
+    """Whether a class, or one that it takes its layout from, has this name. It needs no GIL."""
+    text, base = stack(UINT8, len(name) + 1), Var(kind)
+    for index, letter in enumerate(name.encode() + b"\0"):
+        text[index] = letter
+    with repeat() as leave_if:
+        leave_if(base.value == 0)
+        own = Pointer.at(base.value + object.__basicsize__, INT64)[1]  # tp_name
+        leave_if(call("strcmp", own, text.address, returns=INT32) == 0)
+        base.value = call("PyType_GetSlot", base.value, constant(_BASE_SLOT, INT32))
+    return base.value != 0
 
 
 def tuple_items(instance: Value) -> tuple[Pointer, Value]:
@@ -51,6 +67,13 @@ class ArrayObject:
     def item_bytes(self) -> Value:
         """`itemsize`, which NumPy 2 keeps after a type's class, its four codes, its number and its flags."""
         return Pointer.at(self.dtype + object.__basicsize__, INT64)[3]
+
+    @property
+    def is_swapped(self) -> Value:
+        """`not dtype.isnative`, from the third of those codes."""
+        return Pointer.at(self.dtype + object.__basicsize__, UINT8)[10] == ord(
+            ">" if sys.byteorder == "little" else "<"
+        )
 
     def size(self) -> Value:
         """The number of elements."""

@@ -1,13 +1,17 @@
-"""Telling users' functions apart by everything that Numba would freeze into their compiled code."""
+"""What users' functions refer to, which Numba would freeze into their compiled code."""
 
-from collections.abc import Hashable
+import sys
+from collections.abc import Collection, Hashable
+from contextlib import suppress
 from functools import cache
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+from numba.extending import is_jitted
 
 _LARGEST_FROZEN_ARRAY = 10**6  # bytes; Numba compiles in the address of a larger or a strided one, not its values
+_NEVER_LEAD = {"numba", "numpy", "kernels", *sys.stdlib_module_names}
 _FLOATS, _ARRAYS = (float, complex), (np.ndarray, np.generic)
 
 
@@ -16,6 +20,29 @@ def names_in(code: CodeType) -> tuple[str, ...]:
     """The global and attribute names that `code`, and any code inside it, uses."""
     inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in names_in(constant))
     return (*code.co_names, *inner)
+
+
+def leads_to(function: Any, wanted: Collection[Any]) -> bool:
+    """Whether `function` names one of `wanted`, or names a function that does, at any depth."""
+    seen, pending = set(), [(function, ("",))]
+    while pending:
+        value, names = pending.pop()
+        value = value.py_func if is_jitted(value) else value
+        if any(value is each for each in wanted):
+            return True
+        if type(value) is FunctionType and str(value.__module__).partition(".")[0] not in _NEVER_LEAD:
+            names, namespace, cells = names_in(value.__code__), value.__globals__, value.__closure__ or ()
+        elif isinstance(value, ModuleType):
+            namespace, cells = vars(value), ()
+        else:
+            continue
+        if (id(value), names) not in seen:
+            seen.add((id(value), names))
+            pending += [(namespace[name], names) for name in names if name in namespace]
+            for cell in cells:
+                with suppress(ValueError):  # one that is not yet filled
+                    pending.append((cell.cell_contents, names))
+    return False
 
 
 def fingerprint(value: Any, names: tuple[str, ...] = (), within: tuple[int, ...] = ()) -> Any:

@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from kernels.elements import BOOL, ELEMENTS, FLOAT64, INT64, MASK, Element
 from kernels.jit import backend, host
-from kernels.targets import Target
+from kernels.targets import GENERIC, Target
 from kernels.vector import Operand, Pointer, Value, as_value, constant, convert, each, leaves, stack, when
 from kernels.vector.context import Unit, builder, emitting, llvm_type, unit
 
@@ -152,6 +152,23 @@ def _outline_length(type_: Any) -> int:
 def borrowed(_: Any, given: Any) -> Any:
     """A tuple of a function's arguments, which its caller keeps alive. Counting references costs 12 ns an array."""
     return given(given), lambda context, emitter, _, values: backend.without_owners(context, emitter, given, values[0])
+
+
+def process_words() -> Pointer:
+    """`backend.process`."""
+    module, name = unit().module, backend.PROCESS_SYMBOL
+    return _pointer_to(module.globals.get(name) or ir.GlobalVariable(module, llvm_type(INT64), name))
+
+
+def lowered(emit: Callable[..., Value | None]) -> Callable[..., Any]:
+    """An intrinsic's code generator, from `emit(context, *(type, LLVM value) for each argument)`, of scalar code."""
+
+    def generate(context: Any, emitter: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        with emitting(Unit(emitter.module, GENERIC, host.ARCHITECTURE, emitter)):
+            result = emit(context, *zip(signature.args, values, strict=True))
+        return context.get_dummy_value() if result is None else result.ir
+
+    return generate
 
 
 def emitted(emit: Callable[..., Any], returns: Any, target: Target) -> Any:
