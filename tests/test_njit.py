@@ -264,6 +264,19 @@ def test_what_cannot_be_compiled_says_why(function, message):
 LENGTHS_ARRAY = np.array(LENGTHS)  # Numba freezes a global array
 
 
+def test_a_refusal_can_be_caught_and_a_result_too_large_is_an_error():
+    @numba.njit
+    def first_total(x):
+        try:
+            return dispatch.reduce(x, "max")
+        except Exception:
+            return -1.0
+
+    assert (first_total(np.ones(1)), first_total(np.ones(0))) == (1, -1)
+    with pytest.raises(MemoryError):
+        jit(lambda x: dispatch.scan(x, "sum"))(np.broadcast_to(1.0, 2**55))
+
+
 def test_calls_keep_no_reference_to_their_arguments():
     compiled = jit(lambda x, axis, out: dispatch.scan(x, "sum", axis, out=out))
     x, out = np.ones(5), np.ones(5)

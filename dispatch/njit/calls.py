@@ -18,7 +18,7 @@ from dispatch.operands import checked_ddof, typed
 from dispatch.scans import implied_initial, typed_for_scan
 from dispatch.selection import AT_IMPORT
 from kernels.jit import store
-from kernels.jit.intrinsics import ELEMENT_OF, NUMBA_TYPES, borrowed, emitted
+from kernels.jit.intrinsics import ELEMENT_OF, NUMBA_TYPES, emitted
 from kernels.njit.arrays import result_layout
 from kernels.njit.combine import emit_combine
 from kernels.njit.reduce import Reduction
@@ -29,7 +29,6 @@ from kernels.rolling.statistics import statistic_for
 from kernels.scan.assignment import Scan
 from kernels.vector import Access, each
 
-_emitted = partial(emitted, target=AT_IMPORT.target)
 _reasons: dict[tuple[Any, ...], str] = {}
 
 
@@ -47,6 +46,10 @@ def implementation(function: Callable[..., Any], arguments: tuple[Any, ...], key
     # Numba's symbol for it must differ from those in functions that were cached with other kernels.
     made.__qualname__ += store.key_for(__name__, AT_IMPORT.target.name)
     return made
+
+
+def _emitted(given: Arguments, passed: tuple[str, ...], emit: Callable[..., Any], returns: Any) -> Any:
+    return emitted(emit, returns, Refusal, describe(given, passed), AT_IMPORT.target)
 
 
 def _returns(given: Arguments, results: Any, rank: int) -> Any:
@@ -88,15 +91,13 @@ def _reduce(given: Arguments) -> Any:
     source, outcome = Source(Access(element), widened=widened), Outcome(reducer, results, initial is not None)
     has_ddof = given.known("ddof") != 0
     reduction = Reduction(op, source, outcome, keepdims, of_nothing, _takes_ddof(op), has_ddof, given.known("axis"))
-    run = _emitted(reduction.emit, _returns(given, results, x.ndim if keepdims else x.ndim - axes))
-    call = describe(given, ("x", "axis", "initial", "ddof", "out"))
+    passed = ("x", "axis", "initial", "ddof", "out")
+    run = _emitted(given, passed, reduction.emit, _returns(given, results, x.ndim if keepdims else x.ndim - axes))
 
     def reduce(  # type: ignore[no-untyped-def]
         x, op, axis=None, keepdims=False, skipna=False, initial=None, transform=None, ddof=0, dtype=None, out=None
     ):
-        refused, result, outline = run(borrowed((x, axis, initial, ddof, out)))
-        if refused:
-            raise Refusal(call, outline)
+        result = run((x, axis, initial, ddof, out))
         return result if out is None else out
 
     return reduce
@@ -113,12 +114,10 @@ def _combine(given: Arguments) -> Any:
     given.function(given.empty("dst", 1), [given.empty("src", 1) if is_array else np.empty(0, str(dst.dtype))] * 2, op)
     if not is_array:
         given.number("src", 0)
-    run, call = _emitted(partial(emit_combine, op), types.none), describe(given, ("dst", "src"))
+    run = _emitted(given, ("dst", "src"), partial(emit_combine, op), types.none)
 
     def combine(dst, src, op, dtype=None):  # type: ignore[no-untyped-def]
-        refused, _, outline = run(borrowed((dst, src)))
-        if refused:
-            raise Refusal(call, outline)
+        run((dst, src))
         return dst
 
     return combine
@@ -135,15 +134,13 @@ def _scan(given: Arguments) -> Any:
     implied = implied_initial(op, op, element.dtype, exclusive, skipna)
     outcome = Outcome(reducer, result, initial is not None or implied is not None)
     form = Scan(Source(Access(element), widened=widened), outcome, exclusive)
-    run = _emitted(partial(emit_scan, form, reverse, implied), _returns(given, result, x.ndim))
-    call = describe(given, ("x", "axis", "initial", "out"))
+    passed = ("x", "axis", "initial", "out")
+    run = _emitted(given, passed, partial(emit_scan, form, reverse, implied), _returns(given, result, x.ndim))
 
     def scan(  # type: ignore[no-untyped-def]
         x, op, axis=None, exclusive=False, reverse=False, skipna=False, initial=None, dtype=None, out=None
     ):
-        refused, result, outline = run(borrowed((x, axis, initial, out)))
-        if refused:
-            raise Refusal(call, outline)
+        result = run((x, axis, initial, out))
         return result if out is None else out
 
     return scan
@@ -161,15 +158,15 @@ def _rolling(given: Arguments) -> Any:
     given.function(given.empty("x"), axis=given.axis(0), out=given.empty("out", x.ndim), **numbers, **given.literals)
     statistic, natural = statistic_for(op, ELEMENT_OF[x.dtype], wanted)
     result = wanted or natural
-    run = _emitted(partial(emit_rolling_call, statistic, result, _takes_ddof(op)), _returns(given, result, x.ndim))
-    call = describe(given, ("x", "window", "axis", "min_count", "center", "ddof", "out"))
+    passed = ("x", "window", "axis", "min_count", "center", "ddof", "out")
+    run = _emitted(
+        given, passed, partial(emit_rolling_call, statistic, result, _takes_ddof(op)), _returns(given, result, x.ndim)
+    )
 
     def rolling(  # type: ignore[no-untyped-def]
         x, op, window, axis=None, min_count=None, center=False, ddof=0, dtype=None, out=None
     ):
-        refused, result, outline = run(borrowed((x, window, axis, min_count, center, ddof, out)))
-        if refused:
-            raise Refusal(call, outline)
+        result = run((x, window, axis, min_count, center, ddof, out))
         return result if out is None else out
 
     return rolling

@@ -21,7 +21,7 @@ class Refusal(Exception):
     `call` is from `describe`, and `outline` from the intrinsic that `kernels.jit.intrinsics.emitted` makes.
     """
 
-    def __init__(self, call: str, outline: tuple[int, ...]) -> None:
+    def __init__(self, call: str, *outline: int) -> None:
         module, name, literals, forms = ast.literal_eval(call)
         words = iter(outline)
         stand_ins = {name: _stand_in(form, words, written=name in _WRITTEN) for name, form in forms.items()}

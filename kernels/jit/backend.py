@@ -3,7 +3,7 @@
 import ctypes
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import zip_longest
 from typing import Any
@@ -13,6 +13,7 @@ import numba
 import numpy as np
 from llvmlite import binding, ir
 from numba.core import ir as numba_ir
+from numba.core.callconv import RETCODE_USEREXC
 from numba.core.codegen import JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
@@ -231,27 +232,17 @@ def array_origin(context: Any, type_: Any, array: ir.Value) -> ir.Value:
     return unit().builder.ptrtoint(context.make_array(type_)(context, unit().builder, array).parent, ir.IntType(64))
 
 
-def new_array(context: Any, type_: Any, size: ir.Value, shape: list[ir.Value], strides: list[ir.Value]) -> ir.Value:
-    """Emit the allocation of one of Numba's arrays, of `size` bytes."""
+def new_array(context: Any, type_: Any, size: ir.Value, shape: list[ir.Value], strides: list[ir.Value]) -> Any:
+    """Emit the allocation of one of Numba's arrays, of `size` bytes: (the array, whether that failed)."""
     from numba.np.arrayobj import populate_array
 
     builder = unit().builder
-    fields, owner = context.make_array(type_)(context, builder), context.nrt.meminfo_alloc_aligned(builder, size, 64)
-    data = builder.bitcast(context.nrt.meminfo_data(builder, owner), fields.data.type)
-    populate_array(fields, data, shape, strides, context.get_abi_sizeof(context.get_data_type(type_.dtype)), owner)
-    return fields._getvalue()
-
-
-def without_owners(context: Any, builder: ir.IRBuilder, type_: Any, value: ir.Value) -> ir.Value:
-    """One of Numba's values, with each array in it turned into one whose references are not counted."""
-    if isinstance(type_, numba.types.BaseTuple):
-        items = [without_owners(context, builder, of, builder.extract_value(value, at)) for at, of in enumerate(type_)]
-        return context.make_tuple(builder, type_, items)
-    if not isinstance(type_, numba.types.Array):
-        return value
-    fields = context.make_array(type_)(context, builder, value)
-    fields.meminfo = fields.meminfo.type(None)
-    return fields._getvalue()
+    fields = context.make_array(type_)(context, builder)
+    owner = context.nrt.meminfo_alloc_aligned_unchecked(builder, size, 64)
+    with builder.if_then(builder.not_(failed := builder.icmp_unsigned("==", owner, owner.type(None))), likely=True):
+        data = builder.bitcast(context.nrt.meminfo_data(builder, owner), fields.data.type)
+        populate_array(fields, data, shape, strides, np.dtype(str(type_.dtype)).itemsize, owner)
+    return fields._getvalue(), failed
 
 
 def release_array(context: Any, type_: Any, array: ir.Value) -> None:
@@ -259,9 +250,27 @@ def release_array(context: Any, type_: Any, array: ir.Value) -> None:
     context.nrt.decref(unit().builder, type_, array)
 
 
-def raise_error(context: Any, kind: type[Exception], *arguments: str) -> None:
-    """Emit `raise kind(*arguments)`, which ends the current block."""
-    context.call_conv.return_user_exc(unit().builder, kind, arguments)
+def raise_error(context: Any, kind: type[Exception], text: tuple[str, ...], numbers: Sequence[ir.Value] = ()) -> None:
+    """Emit `raise kind(*text, *numbers)`, which ends the current block.
+
+    Numba drops its atomic reference counting only where each way out is one block with a marked store. It marks no
+    exception that holds run-time values, so those are built out of line.
+    """
+    builder, convention, types = unit().builder, context.call_conv, (numba.int64,) * len(numbers)
+    if not numbers:
+        convention.return_user_exc(builder, kind, text)
+        return
+    signature = convention.get_function_type(numba.none, types)
+    raiser = ir.Function(builder.module, signature, builder.module.get_unique_name("raise"))
+    raiser.linkage, values = "internal", (*text, *convention.get_arguments(raiser))
+    raiser.attributes.add("noinline")
+    convention.return_dynamic_user_exc(
+        ir.IRBuilder(raiser.append_basic_block()), kind, values, (None,) * len(text) + types
+    )
+    status, _ = convention.call_function(builder, raiser, numba.none, types, numbers)
+    stored = builder.store(status.excinfoptr, convention._get_excinfo_argument(builder.function))
+    stored.set_metadata("numba_exception_output", builder.module.add_metadata([ir.IntType(1)(1)]))
+    builder.ret(RETCODE_USEREXC)
 
 
 def raise_pending_error(context: Any) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numba
@@ -17,9 +17,11 @@ from kernels.jit import backend, host
 from kernels.targets import GENERIC, Target
 from kernels.vector import Operand, Pointer, Value, as_value, constant, convert, each, leaves, stack, when
 from kernels.vector.context import Unit, builder, emitting, llvm_type, unit
+from kernels.vector.flow import call, function
 
 NUMBA_TYPES = {element: numba.from_dtype(element.dtype) for element in ELEMENTS.values() if not element.is_narrow}
 ELEMENT_OF = {type_: element for element, type_ in NUMBA_TYPES.items()}
+_MOST_INLINED_BLOCKS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +82,7 @@ class Site:
         """A table of where the `parcels` are, which is filled in whenever the function is loaded."""
         module, word_type = unit().module, llvm_type(INT64)
         declared = [parcel.declare(self._context, module) for parcel in parcels]
-        entries = [
-            ir.FormattedConstant(word_type, f"ptrtoint ({function} to i64)") for function in map(_named, declared)
-        ]
+        entries = [ir.FormattedConstant(word_type, f"ptrtoint ({named} to i64)") for named in map(_named, declared)]
         table = ir.GlobalVariable(module, ir.ArrayType(word_type, len(entries)), module.get_unique_name("routines"))
         table.linkage, table.global_constant, table.initializer = "internal", True, table.value_type(entries)
         return _pointer_to(table)
@@ -98,27 +98,13 @@ class Site:
         element = like.start.type
         type_ = types.Array(NUMBA_TYPES[element], len(like.shape), like.layout)
         shape, strides = ([value.ir for value in values] for values in (like.shape, like.strides))
-        array = backend.new_array(self._context, type_, (like.size * element.size).ir, shape, strides)
-        return self._read(type_, array)
+        array, failed = backend.new_array(self._context, type_, (like.size * element.size).ir, shape, strides)
+        self.refuse_if(Value(failed, MASK))
+        return _read(self._context, type_, array)
 
     def release(self, array: ArrayValue) -> None:
         """Drop what `new_array` gave."""
         backend.release_array(self._context, *array.owner)  # type: ignore[misc]
-
-    def _read(self, type_: Any, value: ir.Value) -> Any:
-        if isinstance(type_, types.NoneType):
-            return None
-        if isinstance(type_, types.BaseTuple):
-            return tuple(self._read(item, builder().extract_value(value, index)) for index, item in enumerate(type_))
-        if isinstance(type_, types.Array):
-            address, *fields = backend.array_fields(self._context, type_, value)
-            shape, strides = (list(self._read(types.UniTuple(types.int64, type_.ndim), field)) for field in fields)
-            start = Pointer.at(Value(address, INT64), ELEMENT_OF[type_.dtype])
-            if type_.layout != "A":  # the same, but known to the optimiser, and regular on axes of one element
-                strides = dense_strides(start.type, shape, type_.layout)
-            return ArrayValue(start, shape, strides, type_.layout, (type_, value))
-        element = ELEMENT_OF[types.unliteral(type_)]
-        return convert(Value(value, MASK), BOOL) if element is BOOL else Value(value, element)
 
     def _written(self, type_: Any, value: Any) -> ir.Value:
         if value is None:
@@ -130,8 +116,24 @@ class Site:
         return (convert(value, MASK) if value.type is BOOL else value).ir
 
 
-def _named(function: ir.Function) -> str:
-    return f"ptr {function.get_reference()}"
+def _read(context: Any, type_: Any, value: ir.Value) -> Any:
+    if isinstance(type_, types.NoneType):
+        return None
+    if isinstance(type_, types.BaseTuple):
+        return tuple(_read(context, item, builder().extract_value(value, index)) for index, item in enumerate(type_))
+    if isinstance(type_, types.Array):
+        address, *fields = backend.array_fields(context, type_, value)
+        shape, strides = (list(_read(context, types.UniTuple(types.int64, type_.ndim), field)) for field in fields)
+        start = Pointer.at(Value(address, INT64), ELEMENT_OF[type_.dtype])
+        if type_.layout != "A":  # the same, but known to the optimiser, and regular on axes of one element
+            strides = dense_strides(start.type, shape, type_.layout)
+        return ArrayValue(start, shape, strides, type_.layout, (type_, value))
+    element = ELEMENT_OF[types.unliteral(type_)]
+    return convert(Value(value, MASK), BOOL) if element is BOOL else Value(value, element)
+
+
+def _named(declared: ir.Function) -> str:
+    return f"ptr {declared.get_reference()}"
 
 
 def _pointer_to(variable: ir.GlobalVariable) -> Pointer:
@@ -142,63 +144,63 @@ def _outline(value: Any) -> list[Value]:
     return [] if value is None else value.shape + value.strides if isinstance(value, ArrayValue) else [word(value)]
 
 
-def _outline_length(type_: Any) -> int:
-    if isinstance(type_, types.BaseTuple):
-        return sum(map(_outline_length, type_))
-    return 0 if isinstance(type_, types.NoneType) else 2 * type_.ndim if isinstance(type_, types.Array) else 1
-
-
-@intrinsic
-def borrowed(_: Any, given: Any) -> Any:
-    """A tuple of a function's arguments, which its caller keeps alive. Counting references costs 12 ns an array."""
-    return given(given), lambda context, emitter, _, values: backend.without_owners(context, emitter, given, values[0])
-
-
 def process_words() -> Pointer:
     """`backend.process`."""
     module, name = unit().module, backend.PROCESS_SYMBOL
     return _pointer_to(module.globals.get(name) or ir.GlobalVariable(module, llvm_type(INT64), name))
 
 
-def lowered(emit: Callable[..., Value | None]) -> Callable[..., Any]:
-    """An intrinsic's code generator, from `emit(context, *(type, LLVM value) for each argument)`, of scalar code."""
+def pure_call(name: str, emit: Callable[[Value], None], argument: Value) -> Value:
+    """Call the function `name`, which `emit` fills once. Its result must depend on `argument` alone."""
+    if name not in unit().module.globals:
+        with function(name, 1, exported=False) as (parameter,):
+            emit(parameter)
+        set.update(unit().module.globals[name].attributes, ["memory(none)", "willreturn"])  # so that it leaves loops
+    return call(name, argument)
+
+
+def lowered(emit: Callable[..., ir.Value | None], target: Target = GENERIC) -> Callable[..., Any]:
+    """An intrinsic's code generator, from `emit(context, *(type, LLVM value) for each argument)`."""
 
     def generate(context: Any, emitter: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        with emitting(Unit(emitter.module, GENERIC, host.ARCHITECTURE, emitter)):
+        with emitting(Unit(emitter.module, target, host.ARCHITECTURE, emitter)):
             result = emit(context, *zip(signature.args, values, strict=True))
-        return context.get_dummy_value() if result is None else result.ir
+        return context.get_dummy_value() if result is None else result
 
     return generate
 
 
-def emitted(emit: Callable[..., Any], returns: Any, target: Target) -> Any:
-    """An intrinsic that takes a tuple of arguments, and gives `(refused, emit(site, *arguments), outline)`.
+def _apart(context: Any, emit: Callable[..., Any], given: Any, returns: Any, like: ir.Value) -> ir.Function:
+    """A function from a tuple of arguments to (whether they were refused, the result)."""
+    module = unit().module
+    answer = ir.LiteralStructType([ir.IntType(1), context.get_value_type(returns)])
+    body = ir.Function(module, ir.FunctionType(answer, [like.type]), module.get_unique_name("call"))
+    entry, inner = ir.IRBuilder(body.append_basic_block()), ir.IRBuilder(body.append_basic_block())
+    entry.branch(inner.block)
+    with emitting(replace(unit(), builder=inner)):
+        site = Site(context)
+        result = site._written(returns, emit(site, *_read(context, given, body.args[0])))
+        inner.ret(inner.insert_value(answer(None), result, 1))
+        ir.IRBuilder(site._refused).ret(answer([1, None]))
+    # Numba drops its atomic reference counting only around simple code, so long code stays out of line.
+    body.linkage = "internal"
+    body.attributes.add("noinline" if len(body.blocks) > _MOST_INLINED_BLOCKS else "alwaysinline")
+    return body
 
-    `emit` gets and gives Values, ArrayValues, None and tuples of them; `returns` is Numba's type for its result. The
-    outline holds each array's shape and strides and each number's `word`, from which to explain a refusal.
+
+def emitted(emit: Callable[..., Any], returns: Any, error: type[Exception], call: str, target: Target) -> Any:
+    """An intrinsic that takes a tuple of arguments, and gives `emit(site, *arguments)`.
+
+    `emit` gets and gives Values, ArrayValues, None and tuples of them; `returns` is Numba's type for its result. A
+    refusal raises `error(call, *outline)`, where the outline is each array's shape and strides and each number's `word`.
     """
 
-    def typed(_: Any, given: Any) -> Any:
-        outline_type = types.UniTuple(types.int64, 1 + _outline_length(given))  # Numba cannot raise an empty tuple
-        answer = types.Tuple([types.boolean, returns, outline_type])
+    def generate(context: Any, arguments: tuple[Any, ir.Value]) -> ir.Value:
+        given, value = arguments
+        answer = builder().call(_apart(context, emit, given, returns, value), [value])
+        with when(Value(builder().extract_value(answer, 0), MASK), likely=False):
+            outline = [number.ir for part in leaves(each(_outline, _read(context, given, value))) for number in part]
+            backend.raise_error(context, error, (call,), outline)
+        return builder().extract_value(answer, 1)
 
-        def generate(context: Any, emitter: ir.IRBuilder, _: Any, values: Any) -> ir.Value:
-            with emitting(Unit(emitter.module, target, host.ARCHITECTURE, emitter)):
-                site, done = Site(context), emitter.append_basic_block()
-                arguments = site._read(given, values[0])
-                outline = [value for part in leaves(each(_outline, arguments)) for value in part]
-                packed = site._written(outline_type, (*outline, constant(0)))
-                result, succeeded = site._written(returns, emit(site, *arguments)), emitter.block
-            for block in (succeeded, site._refused):
-                emitter.position_at_end(block)
-                emitter.branch(done)
-            emitter.position_at_end(done)
-            refused, either = emitter.phi(ir.IntType(1)), emitter.phi(result.type)
-            for block, flag, value in ((succeeded, 0, result), (site._refused, 1, result.type(None))):
-                refused.add_incoming(refused.type(flag), block)
-                either.add_incoming(value, block)
-            return context.make_tuple(emitter, answer, [refused, either, packed])
-
-        return answer(given), generate
-
-    return intrinsic(typed)
+    return intrinsic(lambda _, given: (returns(given), lowered(generate, target)))

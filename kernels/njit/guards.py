@@ -14,11 +14,16 @@ from numba.extending import intrinsic
 from kernels.elements import INT64
 from kernels.jit import backend
 from kernels.jit.cpython import ArrayObject, has_base_named, type_of
-from kernels.jit.intrinsics import lowered, process_words
-from kernels.vector import Value, Var, atomics, when
+from kernels.jit.intrinsics import lowered, process_words, pure_call
+from kernels.vector import Value, atomics, give, select, when
 from kernels.vector.context import builder
 
 _LOST_COUNT, _ARRAY_TYPE = range(2)  # in `backend.process`
+_MASKED, _SWAPPED = 1, 2
+_COMPLAINTS = {
+    _MASKED: "{0} is a masked array; pass {0}.filled(np.nan) with skipna=True, or .compressed()",
+    _SWAPPED: "{0} is byte-swapped, which Numba cannot read; pass {0}.astype({0}.dtype.newbyteorder())",
+}
 
 
 class LostError(Exception):
@@ -36,23 +41,26 @@ class LostError(Exception):
         backend.process[_LOST_COUNT] += 1
 
 
+def _emit_disguise(origin: Value) -> None:
+    with when(origin != 0):
+        with when(type_of(origin) != process_words()[_ARRAY_TYPE], likely=False):
+            with when(has_base_named(type_of(origin), "MaskedArray")):
+                give(_MASKED)
+            with when(~has_base_named(type_of(origin), "numpy.ndarray")):  # a buffer
+                give(0)
+        give(select(ArrayObject(origin).is_swapped, _SWAPPED, 0))
+
+
 def _emit_check(name: str, context: Any, argument: tuple[Any, Any]) -> None:
     type_, value = argument
     if isinstance(type_, types.BaseTuple):
         for index, item in enumerate(type_):
             _emit_check(name, context, (item, builder().extract_value(value, index)))
-    if not isinstance(type_, types.Array):
-        return
-    origin = Value(backend.array_origin(context, type_, value), INT64)
-    with when(origin != 0):
-        is_array = Var(type_of(origin) == process_words()[_ARRAY_TYPE])
-        with when(~is_array.value, likely=False):
-            with when(has_base_named(type_of(origin), "MaskedArray")):
-                backend.raise_error(context, TypeError, f"{name} is a masked array; pass {name}.filled(np.nan)")
-            is_array.value = has_base_named(type_of(origin), "numpy.ndarray")
-        with when(is_array.value), when(ArrayObject(origin).is_swapped, likely=False):
-            advice = f"pass {name}.astype({name}.dtype.newbyteorder())"
-            backend.raise_error(context, TypeError, f"{name} is byte-swapped, which Numba cannot read; {advice}")
+    elif isinstance(type_, types.Array):
+        disguise = pure_call("disguise", _emit_disguise, Value(backend.array_origin(context, type_, value), INT64))
+        for kind, complaint in _COMPLAINTS.items():
+            with when(disguise == kind, likely=False):
+                backend.raise_error(context, TypeError, (complaint.format(name),))
 
 
 @cache
@@ -64,7 +72,7 @@ def check(name: str) -> Any:
 @intrinsic
 def enter(_: Any) -> Any:
     """A mark for `leave`."""
-    return types.int64(), lowered(lambda _: atomics.read(process_words() + _LOST_COUNT))
+    return types.int64(), lowered(lambda _: atomics.read(process_words() + _LOST_COUNT).ir)
 
 
 @intrinsic
@@ -74,6 +82,6 @@ def leave(_: Any, mark: Any) -> Any:
     def emit(context: Any, given: tuple[Any, Any]) -> None:
         backend.raise_pending_error(context)  # from the share of the loop that the calling thread ran
         with when(atomics.read(process_words() + _LOST_COUNT) != Value(given[1], INT64), likely=False):
-            backend.raise_error(context, LostError)
+            backend.raise_error(context, LostError, ())
 
     return types.none(types.int64), lowered(emit)
