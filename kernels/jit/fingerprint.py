@@ -24,7 +24,8 @@ def names_in(code: CodeType) -> tuple[str, ...]:
 
 def leads_to(function: Any, wanted: Collection[Any]) -> bool:
     """Whether `function` names one of `wanted`, or names a function that does, at any depth."""
-    seen, pending = set(), [(function, ("",))]
+    pending: list[tuple[Any, tuple[str, ...]]] = [(function, ())]
+    seen = set()
     while pending:
         value, names = pending.pop()
         value = value.py_func if is_jitted(value) else value

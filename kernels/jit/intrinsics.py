@@ -15,7 +15,7 @@ from numba.extending import intrinsic
 from kernels.elements import BOOL, ELEMENTS, FLOAT64, INT64, MASK, Element
 from kernels.jit import backend, host
 from kernels.targets import GENERIC, Target
-from kernels.vector import Operand, Pointer, Value, as_value, constant, convert, each, leaves, stack, when
+from kernels.vector import Operand, Pointer, Value, as_value, convert, each, leaves, stack, when
 from kernels.vector.context import Unit, builder, emitting, llvm_type, unit
 from kernels.vector.flow import call, function
 
@@ -192,7 +192,7 @@ def emitted(emit: Callable[..., Any], returns: Any, error: type[Exception], call
     """An intrinsic that takes a tuple of arguments, and gives `emit(site, *arguments)`.
 
     `emit` gets and gives Values, ArrayValues, None and tuples of them; `returns` is Numba's type for its result. A
-    refusal raises `error(call, *outline)`, where the outline is each array's shape and strides and each number's `word`.
+    refusal raises `error(call, *outline)`, which is given each array's shape and strides and each number's `word`.
     """
 
     def generate(context: Any, arguments: tuple[Any, ir.Value]) -> ir.Value:
