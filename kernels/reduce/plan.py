@@ -268,8 +268,9 @@ def _across(
     down = folded.pop(level) if folded else unit
     folds = 1 if channels > 1 else _folds(kept[-1], down, traits.bundle_size if cell == BUNDLES else lanes, traits)
     place = len(kept) - 1
-    if cell <= 1 and kept[-1][0] * folds < 8 and kept[_longest(kept)][0] >= 16 and down[0] <= 32:
-        place, folds = _longest(kept), 1  # gathering full vectors beats loading nearly empty ones
+    meagre = (kept[-1][0] * folds < 8 and down[0] <= 32) or (kept[-1][0] < 8 and kept[-1][0] * elements <= 128)
+    if cell <= 1 and meagre and kept[_longest(kept)][0] >= 16:
+        place, folds = _longest(kept), 1  # gathering full vectors beats nearly empty ones, and a tile's fixed cost
     across, beside = kept[place], volume(kept[place + 1 :])
 
     rows, leftover_rows = down[0] // folds, down[0] % folds
