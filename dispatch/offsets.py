@@ -48,12 +48,12 @@ class Positions:
 
         def check_both(starts: Array, ends: Array) -> tuple[int, bool]:
             if (status := run(starts, ends, length, *numbers, counter := np.zeros(1, np.int64))) & INVALID:
-                _refuse((starts, ends), length)
+                refuse((starts, ends), length)
             return 1 << counter.item().bit_length() >> 1, status == SOME_EMPTY  # rounded, so that calls share a plan
 
         if len(self.layouts) > 1:
             return check_both
-        return lambda offsets, _: verdicts.get(run(offsets, length, count, stride)) or _refuse((offsets,), length)
+        return lambda offsets, _: verdicts.get(run(offsets, length, count, stride)) or refuse((offsets,), length)
 
 
 _positions = lru_cache(maxsize=1024)(Positions)
@@ -71,7 +71,7 @@ def positions_in(offsets: Any, ends: Any, length: int) -> tuple[tuple[Array, ...
     if len(arrays[-1]) != count:
         raise ValueError(f"ends has {len(arrays[-1])} positions, and offsets has {count} starts")
     if ends is None and not count:
-        _refuse(arrays, length)
+        refuse(arrays, length)
     layouts = tuple([(array.dtype, array.strides[0]) for array in arrays])
     return arrays, _positions(current(), length, count - (ends is None), layouts)
 
@@ -92,7 +92,8 @@ def _as_positions(value: Any, argument: str) -> Array:
     return array
 
 
-def _refuse(arrays: Sequence[Array], length: int) -> NoReturn:
+def refuse(arrays: Sequence[Array], length: int) -> NoReturn:
+    """Say what is wrong with the arrays that `positions_in` gave."""
     offsets, (starts, ends) = arrays[0], bounds_of(arrays)
     if len(arrays) == 1 and (not len(offsets) or offsets.item(0) != 0 or offsets.item(-1) != length):
         shown = np.array2string(offsets, threshold=8, separator=", ")

@@ -10,7 +10,7 @@ import numpy as np
 
 from dispatch.arrays import Array, one_axis
 from dispatch.memos import remembered
-from dispatch.offsets import Positions, bounds_of, plain_offsets, positions_in
+from dispatch.offsets import Positions, bounds_of, plain_offsets, positions_in, refuse
 from dispatch.operands import arrays_of, check_initial, checked_ddof, scalars_of, source_of, typed
 from dispatch.operators import Compiled, Operator, OperatorLike, resolve
 from dispatch.outputs import Outputs
@@ -60,21 +60,30 @@ def segment_reduce(
     check_initial(initial, reduction.op)
     cutters, positions = positions_in(offsets, ends, reduction.shape[reduction.axis])
     seeds, check, first, last = reduction.seeds(op, initial), positions.check, len(arrays), len(arrays + cutters) - 1
+    outputs, kernels = reduction.outputs(positions.segments), dict[tuple[int, bool], Kernel]()
     if out is not None:  # bad offsets would give it the wrong shape, and are the better complaint
         check(cutters[0], cutters[-1])
-    kernels: dict[tuple[int, bool], Kernel] = {}
 
     def prepare_for(covered: int, some_empty: bool) -> Kernel:
         own = seeds or (reduction.seeds_for_empty(op) if some_empty else ())
         return kernels.setdefault((covered, some_empty), reduction.kernel(positions, covered, own, ddof))
 
+    # The kernel finds bad offsets by itself, which will do if no result can be spoilt and no plan depends on them.
+    unchecked = (
+        out is None
+        and ends is None
+        and all(outputs.shape)
+        and isinstance(reduction.op, str)
+        and reduction.op not in _ONLY
+    )
+    fixed = prepare_for(positions.length, False) if unchecked else None
+
     def run(*given: Array) -> None:
-        verdict = check(given[first], given[last])
-        launch, rest, finish = kernels.get(verdict) or prepare_for(*verdict)
+        launch, rest, finish = fixed or kernels.get(found := check(given[first], given[last])) or prepare_for(*found)
         if status := launch(*given, *rest):
             finish(status, given)
 
-    return reduction.outputs(positions.segments).filled_by(run, arrays + cutters, out)
+    return outputs.filled_by(run, arrays + cutters, out)
 
 
 class Kernel(NamedTuple):
@@ -155,13 +164,13 @@ class Reduction:
         return partial(run, np.array(plan.table, np.int64)), plan.longest
 
     def kernel(self, positions: Positions, covered: int, seeds: Sequence[Array], ddof: float) -> Kernel:
-        """For valid segments with about `covered` elements in all."""
+        """For segments with about `covered` elements in all."""
         launch, longest = self._plan(positions, covered, bool(seeds))
 
         def finish(status: int, given: Sequence[Array]) -> None:
-            if status & INVALID:
-                raise ValueError("offsets changed during the call")
             first, stop = len(self.strides), len(self.strides) + len(positions.layouts)
+            if status & INVALID:
+                refuse(given[first:stop], positions.length)
             starts, ends = bounds_of(given[first:stop])
             for index in np.flatnonzero(ends - starts > longest).tolist():
                 self._fill_one(given[:first], given[stop:], seeds, ddof, index, int(starts[index]), int(ends[index]))

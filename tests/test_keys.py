@@ -80,7 +80,7 @@ def test_reductions_and_scans_by_key(shape, axis, rng):
     check_scan(totals, x, "sum", axis, offsets=offsets, exclusive=True, initial=4)
 
 
-@pytest.mark.parametrize("shape", [(1,), (64,), (4097,), (300_000,), (60_000, 3)])
+@pytest.mark.parametrize("shape", [(1,), (64,), (4097,), (40_000,), (300_000,), (80_000, 3)])
 def test_scans_by_key_restart_across_words_spans_and_threads(shape, rng):
     x, length = sample(rng, shape, "i4"), shape[0]
     for heads in (2, 50, length // 3 + 1):

@@ -95,8 +95,8 @@ def test_views_whose_axes_do_not_merge(rng):
 
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((400_001,), 0), ((3, 150_001), 1), ((150_001, 3), 0), ((2, 3001, 70), 0), ((2, 3001, 70), 1), ((600, 2100), 0),
-     ((90_001, 5), 1)],
+    [((400_001,), 0), ((40_001,), 0), ((3, 400_001), 1), ((150_001, 3), 0), ((3001, 30), 0), ((2, 3001, 70), 0),
+     ((2, 3001, 70), 1), ((600, 2100), 0), ((90_001, 5), 1)],
 )  # fmt: skip
 def test_threads_change_no_bit(shape, axis, rng, monkeypatch):
     monkeypatch.setattr("kernels.scan.plan._CACHED_BYTES", 1 << 20)  # to plan these as if they were large
@@ -255,7 +255,7 @@ def test_segments_of_any_length(target, op, rng):
         check_scan(result, x, op, offsets=offsets, **options)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((300_000,), 0), ((100_000, 3), 0), ((4, 900, 37), 1), ((5, 5000), 1)])
+@pytest.mark.parametrize(("shape", "axis"), [((400_000,), 0), ((50_000,), 0), ((120_000, 3), 0), ((4, 900, 37), 1), ((5, 5000), 1)])
 def test_segments_along_any_axis_and_across_threads(shape, axis, rng):
     x = sample(rng, shape, "f4")
     for typical in (40, 40_000):

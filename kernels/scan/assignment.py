@@ -12,6 +12,7 @@ from kernels.jit.routine import Task
 from kernels.reduce.source import Cursor, Source
 from kernels.reduce.totals import Outcome
 from kernels.scan.cuts import read_cuts
+from kernels.scan.plan import HALVES
 from kernels.segments.tracks import Tracks
 from kernels.vector import Access, Value, Var, atomics, constant, each, minimum, select, when
 
@@ -45,7 +46,7 @@ class Assignment:
         if reducer.running.vectorises:
             # Pieces are taken in order, whichever thread comes, so the one before has always been begun.
             ticket = Var(task.index)
-            with when(pieces > 1):
+            with when(pieces > HALVES):
                 ticket.value = atomics.update("add", self.relay, 1)
             self.group, self.piece = ticket.value // pieces, ticket.value % pieces
 

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 
 from kernels.jit.entry import SHARE_BYTES
 from kernels.odometer import dense_steps, groups_of, volume
-from kernels.segments.tracks import Header, loop_for, other_axes, table_for
+from kernels.segments.tracks import ROWS, Header, loop_for, other_axes, table_for
 from kernels.vector import CACHE_LINE
 from kernels.vector.memory import PREFETCH_BYTES
 
 SHORT_ROWS = -1  # as a plan's `loop`
 LONGEST_SHORT_ROW = 32
+HALVES = 2  # pieces that need no relay
 
 _TASK_BYTES = 128 << 10  # a piece is read twice, and the second time must find it in the second-level cache
 _COST = 2  # time for a byte in the cache, against streaming it
-_FEWEST_PIECES = 12
+_FEWEST_PIECES, _HALVED_BYTES = 20, 256 << 10  # the least that gains from a relay, and from being halved
 _CACHED_BYTES = 24 << 20  # below this, two threads in a relay of wide rows take 1.3 to 2 times as long as one alone
 _NEAR_BYTES = 3 << 20  # prefetching columns costs up to 40% below this, and gains 5 to 20% above
 _ENOUGH_ROWS, _ENOUGH_TILES = 8, 2  # cutting costs a row a fifth more time, and a tile a half
@@ -80,19 +81,26 @@ def plan_scan(
             length if loop == SHORT_ROWS else min(length, groups_of(_TURN_ELEMENTS, tile * _PIECE_ROWS) * _PIECE_ROWS)
         )
     elif needless and length * min(row_bytes, _NARROWEST_SHARE_BYTES) <= _LONGEST_TASK_BYTES:
-        piece = length
+        halved = shares == 1 and loop != SHORT_ROWS and (loop == ROWS or row_bytes >= CACHE_LINE)
+        halved = halved and enough > 1 and total_bytes >= _HALVED_BYTES
+        # The first piece is the longer, as the second's thread must reduce it too.
+        piece = (
+            min(length, groups_of(length * (8 if segmented else 9), 16 * _PIECE_ROWS) * _PIECE_ROWS)
+            if halved
+            else length
+        )
     elif loop > 0:
         tile = _columns_in_tile(columns, piece, slabs, 2 * loop, 1, traits)
     tracks, pieces = slabs * groups_of(columns, tile), groups_of(length, piece)
     per_task = groups_of(task_bytes, tile * length * traits.item_bytes) if pieces == 1 else 1
     # While it scans a piece, a thread fetches the one that it is likely to reduce next.
-    lookahead = threads * piece * abs(row_strides[0]) if pieces > 1 and threads <= 2 else PREFETCH_BYTES
+    lookahead = threads * piece * abs(row_strides[0]) if pieces > HALVES and threads <= 2 else PREFETCH_BYTES
     if loop > 0 and slabs * length * row_bytes < _NEAR_BYTES:
         lookahead = 0
     header = Header(length, sign * steps[axis], columns, tile, tracks, per_task, pieces, piece, lookahead)
     tasks, table = groups_of(tracks, per_task) * pieces, table_for(header, lane_strides, row_strides, others)
-    slots = tasks if traits.divisible else tracks
-    relay_bytes = CACHE_LINE + slots * slot_bytes(tile, max(1, 2 * loop), traits.state_bytes) if pieces > 1 else 0
+    slots = (tasks if pieces > HALVES else 0) if traits.divisible else (tracks if pieces > 1 else 0)
+    relay_bytes = CACHE_LINE + slots * slot_bytes(tile, max(1, 2 * loop), traits.state_bytes) if slots else 0
     return Plan(loop, lane_strides, tasks, work_bytes, relay_bytes, table)
 
 

@@ -2,6 +2,7 @@
 
 A piece is first reduced, which brings it into the cache. It then publishes the total up to its end, and is scanned.
 The totals are merged left to right whichever thread does it, so they have the same bits for any number of threads.
+Of just two pieces, the second reduces the first for itself, and nothing is handed on.
 Where reducing a piece would take as long as scanning it, the pieces are just scanned in turn.
 """
 
@@ -12,7 +13,7 @@ from kernels.elements import INT64, MASK, UINT8
 from kernels.operators import State
 from kernels.reduce.totals import Totals, state_bytes
 from kernels.scan.assignment import Assignment
-from kernels.scan.plan import slot_bytes
+from kernels.scan.plan import HALVES, slot_bytes
 from kernels.vector import (
     CACHE_LINE,
     Pointer,
@@ -57,7 +58,7 @@ class Relay:
             return
         self._receive(summarise)
         yield work.bounds(work.piece)
-        with when(work.plan.pieces > 1):
+        with when(work.plan.pieces > HALVES):
             each(self._claim_page, outputs)
 
     def _in_turn(self) -> Iterator[tuple[Value, Value]]:
@@ -93,8 +94,9 @@ class Relay:
 
     def _receive(self, summarise: Summarise) -> None:
         work = self._work
-        with when(work.plan.pieces > 1):
-            piece, own_restarts = Var(work.piece), Var(constant(0, MASK))
+        relayed = work.plan.pieces > HALVES
+        with when(relayed | (work.piece > 0)):
+            piece, own_restarts = Var(select(relayed, work.piece, 0)), Var(constant(0, MASK))
             # First the task's own piece; then any before it that are late. Nobody waits for long, so nothing can hang.
             with repeat() as leave_if:
                 start, stop = work.bounds(piece.value)
@@ -118,7 +120,7 @@ class Relay:
                         self._append(self._summary, self.totals)
                 piece.value += 1
                 leave_if(piece.value == work.piece)
-            with when(~own_restarts.value):
+            with when(relayed & ~own_restarts.value):
                 self._append(self._slot(work.piece), self._slot(work.piece))
                 self._publish()
 

@@ -1,7 +1,7 @@
 """Positions that cut an axis into segments.
 
-`check_offsets` runs first, for the sake of a clear error. Other kernels still test what they read here, because
-another thread could change it in between.
+`check_offsets` runs first if a refusal must leave an output as it was. Other kernels still test what they read here,
+because another thread could change it in between.
 """
 
 from __future__ import annotations
@@ -64,6 +64,11 @@ class Offsets:
 
     __getitem__ = load
 
+    def check_cover(self, length: Value) -> None:
+        """Give INVALID unless these run from 0 to `length`."""
+        with when((self[0] != 0) | (self[self.segments] != length), likely=False):
+            give(INVALID)
+
     def segment_at(self, position: Value) -> Value:
         """The last segment that starts at or before `position`; 0 if there is none."""
         first, count = Var(0), Var(self.segments)
@@ -89,8 +94,7 @@ def check_offsets(task: Task, accesses: tuple[Access, ...]) -> None:
     addresses, length = task.integers(len(accesses)), task.integer()
     starts, ends = Offsets.read(task, accesses, addresses)
     if len(accesses) == 1:
-        with when((starts[0] != 0) | (starts[starts.segments] != length)):
-            give(INVALID)
+        starts.check_cover(length)
     first, lanes = task.index * CHECKED_BY_A_TASK, lanes_of(INT64)
     invalid, empty, covered = (Var(constant(0, INT64, lanes)) for _ in range(3))  # two in their sign bits
     for at, count in vectors(minimum(CHECKED_BY_A_TASK, starts.segments - first), lanes):

@@ -66,6 +66,8 @@ class _Work:
         self.sink, self._ddof, self.longest = Sink(task, form.outcome), task.real(), task.integer()
         self._starts, self._ends = Offsets.read(task, form.positions, addresses)
         self.plan, self.row_strides = tracks.plan, tracks.row_strides
+        if len(form.positions) == 1:
+            self._starts.check_cover(self.plan.length)
         piece = task.index % self.plan.pieces
         self.first, self.stop = (self._cut(at, SEGMENT_WEIGHT[rows]) for at in (piece, piece + 1))
         self.tracks = tracks.of_group(task.index // self.plan.pieces)
@@ -84,7 +86,7 @@ class _Work:
         return low.value
 
     def extents(self, segment: Value, lanes: int = 1, count: Value | None = None) -> tuple[Value, Value]:
-        """The starts and lengths of segments, unless another thread has spoilt the offsets since they were checked."""
+        """The starts and lengths of segments. It gives INVALID unless they lie inside the axis."""
         start, end = (side.load(segment, lanes, count) for side in (self._starts, self._ends))
         with when(any_lane(misfits(start, end, self.plan.length) < 0), likely=False):
             give(INVALID)
