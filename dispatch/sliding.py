@@ -1,44 +1,46 @@
-"""What `reduce_window` and `rolling` share: results that lie in memory as their input does, and scratch memory."""
+"""What `reduce_window` and `rolling` share: scratch memory, and stopping in the middle of a huge window."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
 
 from dispatch.arrays import Array
-from dispatch.outputs import Outputs
-from dispatch.threads import Job
-from kernels.elements import Element
-from kernels.vector import CACHE_LINE
+from dispatch.threads import BATCH_BYTES, job
+from kernels.jit.routine import Routine
+from kernels.window.rows import shared_bytes
 
-Plan = Callable[[Array, Any], Array]  # (x, out) -> result
-
-
-def memory_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
-    """The axes from the most widely spaced to the least. Broadcast ones go first, and those of one cell stay put."""
-    moving = [axis for axis, length in enumerate(shape) if length > 1]
-    ranked = iter(sorted(moving, key=lambda axis: -(abs(strides[axis]) or np.inf)))
-    return tuple(next(ranked) if length > 1 else axis for axis, length in enumerate(shape))
+Run = Callable[..., Any]  # (x, result, scratch, plan, last argument)
+_POLL_SECONDS = 0.02
 
 
-def plan_of(
-    job: Job | None,
-    arguments: tuple[Any, ...],
-    scratch_bytes: int,
-    shape: tuple[int, ...],
-    order: tuple[int, ...],
-    result: Element,
-) -> Plan:
-    """Run `job(x, result, scratch, *arguments)`, if any, for a result of `shape` that is C-ordered in `order`."""
-    spacings = tuple(len(order) - order.index(axis) for axis in range(len(order)))  # only their ranking counts
-    outputs = Outputs(shape, spacings, result)
-    new = outputs.makers[0]
-    run, scratch_words = (job.run, (job.workers * scratch_bytes + CACHE_LINE) // 8) if job else (None, 0)
+def nothing(*arguments: Any) -> None:
+    """The `Run` for an empty result."""
 
-    def plan(x: Array, out: Any) -> Array:
-        filled = new() if out is None else outputs.open(out, (x,))[0]
-        if run:
-            run(x, filled, np.empty(scratch_words), *arguments)
-        return filled if out is None else outputs.close([filled], out)
 
-    return plan
+def _stoppable(run: Run) -> Run:
+    """Work on another thread, so that this one can take Ctrl-C and tell the kernel, through `is_stopped`."""
+
+    def run_aside(x: Array, result: Array, scratch: Any, plan: Array, last: Any) -> None:
+        plan = plan.copy()
+        with ThreadPoolExecutor(1) as executor:
+            try:
+                work = executor.submit(run, x, result, scratch, plan, last)
+                while not work.done():
+                    wait([work], _POLL_SECONDS)
+                work.result()
+            finally:
+                plan[0] = 1
+
+    return run_aside
+
+
+def runner(routine: Routine, tasks: int, work_bytes: int, scratch_bytes: int, threads: int) -> Run:
+    """Runs the tasks, with scratch memory of its own in place of the argument."""
+    run, workers = job(routine, tasks, work_bytes, threads)
+    if work_bytes // tasks > BATCH_BYTES:
+        run = _stoppable(run)
+    if words := shared_bytes(scratch_bytes, workers) // 8:
+        return lambda x, result, _, plan, last: run(x, result, np.empty(words), plan, last)
+    return run

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,15 +10,18 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from dispatch.arrays import Array, access_of, as_array, axes_of, result_element, scalar_of, whole_number
 from dispatch.foreign import is_dask
+from dispatch.memos import remembered, repeatable
 from dispatch.operators import OperatorLike, resolve
+from dispatch.outputs import Outputs
 from dispatch.reduction import reduce
-from dispatch.selection import Settings, current
-from dispatch.sliding import Plan, memory_order, plan_of
-from dispatch.threads import job
-from kernels.elements import element_of
+from dispatch.selection import current
+from dispatch.sliding import nothing, runner
+from kernels.elements import Element, element_of
 from kernels.jit.routine import Routine
+from kernels.odometer import memory_order
+from kernels.targets import Target
 from kernels.window.bands import Bands
-from kernels.window.folds import fold_for
+from kernels.window.folds import Fold, fold_for
 from kernels.window.kernel import emit_window
 from kernels.window.program import MODES, Sweep
 from kernels.window.stencil import emit_stencil
@@ -33,6 +36,7 @@ _LONGEST = 1 << 62
 _SCRATCH_BYTES, _SCRATCH_BYTES_PER_ELEMENT = 1 << 30, 256
 
 
+@remembered
 def reduce_window(
     x: ArrayLike,
     op: OperatorLike,
@@ -66,40 +70,79 @@ def reduce_window(
     >>> dispatch.reduce_window([3.0, 0.0, 6.0, 3.0], "mean", 3, padding="same", mode="edge")
     array([2., 3., 3., 4.])
     """
-    if type(x) is not np.ndarray and is_dask(x):
+    sizes = (window, strides, padding, axis, dilation)
+    if type(x) is not np.ndarray:
+        values: Any = {
+            "mode": mode,
+            "fill": fill,
+            "count_include_pad": count_include_pad,
+            "skipna": skipna,
+            "dtype": dtype,
+        }
+        if not is_dask(x):  # as an ndarray, it may be remembered
+            return reduce_window(as_array(x), op, *sizes[:3], axis=axis, dilation=dilation, **values, out=out)
         from dispatch.dask_arrays.overlaps import lazy_reduce_window
 
-        geometry = [_frozen(each) for each in (window, strides, padding, axis, dilation)]
-        values = {"mode": mode, "fill": fill, "count_include_pad": count_include_pad, "skipna": skipna, "dtype": dtype}
-        return lazy_reduce_window(x, op, lambda shape: _sweeps(shape, shape, mode, *geometry), out, **values)
-    x = as_array(x)
-    layout = (current(), x.dtype, x.shape, x.strides)
-    options: Any = (op, mode, fill, count_include_pad, skipna, dtype)
-    sizes = (_frozen(window), _frozen(strides), _frozen(padding), _frozen(axis), _frozen(dilation))
-    plan = None
-    if fill is None or type(fill) is int or (isinstance(fill, float) and fill):  # -0.0 would be taken for 0.0
-        try:  # noqa: SIM105, as suppress() is slow
-            plan = _plan(*layout, *options, *sizes)
-        except TypeError:  # an argument that cannot be hashed, or a bad one, which is then refused again
-            pass
-    return (plan or _plan.__wrapped__(*layout, *options, *sizes))(x, out)
+        return lazy_reduce_window(x, op, lambda shape: _sweeps(shape, shape, mode, *sizes), out, **values)
+    element, name = element_of(x.dtype), str(resolve(op, _OPS, functions=False))
+    if not isinstance(mode, str) or mode not in MODES:
+        raise ValueError(f"mode={mode!r} is not one of {', '.join(MODES)}")
+    if fill is not None and mode != "constant":
+        raise ValueError(f'fill={fill!r} goes with mode="constant", not mode={mode!r}')
+    filler = _default_fill(name, element) if fill is None else scalar_of(fill, element, "fill")
+    sweeps = _sweeps(x.shape, x.strides, mode, *sizes)
+    skip_padding = not count_include_pad and mode == "constant" and any(sweep.padding for sweep in sweeps)
+    volume = math.prod([sweep.window for sweep in sweeps])
+    wanted = None if dtype is None else element_of(dtype, "dtype")
+    fold = fold_for(name, element, volume, wanted, skip_nan=bool(skipna), skip_padding=skip_padding)
+    if mode != "constant" and fold.overlaps and not skipna and all(sweep.only_repeats(mode) for sweep in sweeps):
+        mode = "constant"  # the default fill gives the same extremes, and is cheaper
+    whole = tuple([axis for axis, sweep in enumerate(sweeps) if not sweep.is_plain])
+    if whole and all(sweeps[axis].is_whole for axis in whole):  # global pooling
+        pooled = partial(reduce, op=name, axis=whole, keepdims=True, skipna=skipna, dtype=dtype)
+        return repeatable(pooled, x) if out is None else pooled(x, out=out)
+
+    shape, result = tuple([sweep.outputs for sweep in sweeps]), result_element(fold.result, dtype)
+    try:
+        np.empty(shape, result.dtype)  # untouched, so this costs nothing
+    except (MemoryError, ValueError):
+        raise ValueError(f"x and padding={padding!r} give a result of shape {shape}, too large to allocate") from None
+    outputs = Outputs(shape, x.strides, result)
+    if 0 in shape:
+        return outputs.filled_by(nothing, (x,), out)
+    ordered, settings = tuple([sweeps[axis] for axis in memory_order(list(x.strides))]), current()
+    layout, routine = _plan(settings.target, x.dtype, ordered, mode, fold, result)
+    if layout.scratch_bytes > max(_SCRATCH_BYTES, _SCRATCH_BYTES_PER_ELEMENT * x.size):
+        raise ValueError(
+            f"window={window!r} with dilation={dilation!r} reaches so far into the padding"
+            f" that it needs {layout.scratch_bytes >> 20} MB of working memory"
+        )
+    run = runner(routine, layout.tasks, layout.work_bytes, layout.scratch_bytes, settings.threads)
+    return outputs.filled_by(run, (x,), out, 0, layout.program, filler)
 
 
-def _frozen(sizes: Any) -> Any:
-    """`sizes` as a key. A sequence becomes a tuple; or a list, which is no key, if it holds what only equals an int."""
-    if type(sizes) is int or not isinstance(sizes, tuple | list | range | np.ndarray):
-        return sizes
-    if isinstance(sizes, np.ndarray):
-        return _frozen(sizes.tolist())
-    for size in sizes:
-        if type(size) is not int:
-            items = [_frozen(each) for each in sizes]
-            return tuple(items) if all(type(each) in (int, tuple, np.intp) for each in items) else items
-    return tuple(sizes)
+@cache
+def _default_fill(name: str, element: Element) -> Array:
+    return scalar_of({"max": element.lowest, "min": element.highest}.get(name, 0), element, "fill")
+
+
+@lru_cache(maxsize=256)
+def _plan(
+    target: Target, stored: np.dtype[Any], sweeps: tuple[Sweep, ...], mode: str, fold: Fold, result: Element
+) -> tuple[Bands | Layout, Routine]:
+    merged, lanes = merge_axes(sweeps), target.vector_bits // (8 * fold.size)
+    access = access_of(stored, merged[-1].x_stride)
+    if bands := Bands.of(merged, mode, access.element, result, fold.planes, lanes):
+        return bands, Routine(emit_stencil, target, (fold, access, result, bands.shape))
+    return Layout(merged, fold, lanes, mode), Routine(emit_window, target, (fold, access, result))
+
+
+def _listed(sizes: Any) -> Any:
+    return sizes.tolist() if isinstance(sizes, np.ndarray) else list(sizes) if isinstance(sizes, range) else sizes
 
 
 def _each_axis(sizes: Any, count: int, argument: str) -> Sequence[Any]:
-    if not isinstance(sizes, tuple | list):
+    if type(sizes) is int or not isinstance(sizes := _listed(sizes), tuple | list):
         return [sizes] * count
     if len(sizes) != count:
         raise ValueError(f"{argument}={sizes!r} has {len(sizes)} entries for {count} axes; name those to use in `axis`")
@@ -110,7 +153,7 @@ def _margins(padding: Any, length: int, span: int, stride: int) -> Sequence[int]
     if isinstance(padding, str):
         total = max(0, (length - 1) // stride * stride + span - length) if padding == "same" else 0
         return total // 2, total - total // 2
-    if isinstance(padding, tuple | list) and len(padding) != 2:
+    if isinstance(padding := _listed(padding), tuple | list) and len(padding) != 2:
         raise ValueError(f"padding has the entry {padding!r}, which is neither an int nor a (before, after) pair")
     return [whole_number(side, "padding") for side in _each_axis(padding, 2, "padding")]
 
@@ -126,7 +169,7 @@ def _sweeps(
     dilation: Any,
 ) -> list[Sweep]:
     """The checked geometry of each axis of x."""
-    axes = axes_of(axis, len(shape))
+    axes = axes_of(_listed(axis), len(shape))
     windows, steps, gaps = (
         [whole_number(size, argument, 1) for size in _each_axis(sizes, len(axes), argument)]
         for argument, sizes in (("window", window), ("strides", strides), ("dilation", dilation))
@@ -155,60 +198,3 @@ def _sweeps(
             length, x_strides[number], size, step if outputs > 1 else 1, gap if size > 1 else 1, before, outputs
         )
     return sweeps
-
-
-@lru_cache(maxsize=256, typed=True)
-def _plan(
-    settings: Settings,
-    x_dtype: np.dtype[Any],
-    x_shape: tuple[int, ...],
-    x_strides: tuple[int, ...],
-    op: Any,
-    mode: Any,
-    fill: Any,
-    count_include_pad: Any,
-    skipna: Any,
-    dtype: Any,
-    *sizes: Any,
-) -> Plan:
-    element, name = element_of(x_dtype), str(resolve(op, _OPS, functions=False))
-    if not isinstance(mode, str) or mode not in MODES:
-        raise ValueError(f"mode={mode!r} is not one of {', '.join(MODES)}")
-    if fill is None:
-        fill = {"max": element.lowest, "min": element.highest}.get(name, 0)
-    elif mode != "constant":
-        raise ValueError(f'fill={fill!r} goes with mode="constant", not mode={mode!r}')
-    filler, sweeps = scalar_of(fill, element, "fill"), _sweeps(x_shape, x_strides, mode, *sizes)
-    skip_padding = not count_include_pad and mode == "constant" and any(sweep.padding for sweep in sweeps)
-    volume = math.prod(sweep.window for sweep in sweeps)
-    wanted = None if dtype is None else element_of(dtype, "dtype")
-    fold = fold_for(name, element, volume, wanted, skip_nan=bool(skipna), skip_padding=skip_padding)
-    if fold.overlaps and not skipna and all(sweep.only_repeats(mode) for sweep in sweeps):
-        mode = "constant"  # the default fill gives the same extremes, and is cheaper
-    shape, order = tuple(sweep.outputs for sweep in sweeps), memory_order(x_shape, x_strides)
-    result, (window, _, padding, _, dilation) = result_element(fold.result, dtype), sizes
-    whole = tuple(axis for axis, sweep in enumerate(sweeps) if not sweep.is_plain)
-    if whole and all(sweeps[axis].is_whole for axis in whole):  # global pooling
-        return lambda x, out: reduce(x, name, whole, keepdims=True, skipna=skipna, dtype=dtype, out=out)
-    try:
-        np.empty(shape, result.dtype)  # untouched, so this costs nothing
-    except (MemoryError, ValueError):
-        raise ValueError(f"x and padding={padding!r} give a result of shape {shape}, too large to allocate") from None
-    if 0 in shape:
-        return plan_of(None, (), 0, shape, order, result)
-
-    ordered, lanes = merge_axes([sweeps[axis] for axis in order]), settings.target.vector_bits // (8 * fold.size)
-    bands = Bands.of(ordered, mode, element, result, fold.planes, lanes)
-    layout = bands or Layout(ordered, fold, lanes, mode)
-    if layout.scratch_bytes > max(_SCRATCH_BYTES, _SCRATCH_BYTES_PER_ELEMENT * math.prod(x_shape)):
-        raise ValueError(
-            f"window={window!r} with dilation={dilation!r} reaches so far into the padding"
-            f" that it needs {layout.scratch_bytes >> 20} MB of working memory"
-        )
-    access = access_of(x_dtype, ordered[-1].x_stride)
-    if bands:
-        routine = Routine(emit_stencil, settings.target, (fold, access, result, bands.shape))
-    else:
-        routine = Routine(emit_window, settings.target, (fold, access, result))
-    tasks = job(routine, layout.tasks, layout.work_bytes, settings.threads)
-    return plan_of(tasks, (layout.program(), filler), layout.scratch_bytes, shape, order, result)

@@ -38,6 +38,16 @@ def test_any_geometry(target, op, dtype, call, center, specials, seed):
     check(x, op, window, axis, min_count=min_count, center=center, ddof=seed % 2 * (op == "var"))
 
 
+@pytest.mark.parametrize(("op", "dtype"), [("max", "float32"), ("mean", "float64")])
+@settings(max_examples=40)
+@given(st.integers(1, 2500), st.sampled_from([(40_000,), (9, 2600), (3, 700)]), st.integers(0, 3), st.integers(0, 99))
+def test_long_series_at_any_window(target, op, dtype, window, shape, choices, seed):
+    """Windows of up to three chunks of the widest vectors, over several segments."""
+    x = sample(np.random.default_rng(seed), shape, dtype, specials=seed % 2 * 0.0002)
+    min_count = 1 + seed % window if choices % 2 else None
+    check(x, op, window, x.ndim - 1, guarded(x, "end"), min_count=min_count, center=choices > 1)
+
+
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_every_type(target, dtype):
     """Operators and kernels take turns, differently on each target."""
@@ -82,14 +92,15 @@ def test_one_call_of_each_kernel(target, op, axis, min_count):
 
 
 @pytest.mark.parametrize(("shape", "window"), [((300_000,), 20), ((300_000,), 3000), ((9000, 40), 50)])
-def test_many_tasks_and_any_thread_count(shape, window):
+@pytest.mark.parametrize("op", ["var", "mean"])
+def test_many_tasks_and_any_thread_count(op, shape, window):
     x = sample(np.random.default_rng(4), shape, np.float64)
     results = []
     for threads in (1, 2, 5):
         with dispatch.use(threads=threads):
-            results.append(rolling(x, "var", window, 0))
+            results.append(rolling(x, op, window, 0))
     assert len({result.tobytes() for result in results}) == 1
-    check_rolling(results[0], x, "var", window, every=window + 1)
+    check_rolling(results[0], x, op, window, every=window + 1)
 
 
 def test_a_value_never_spoils_a_window_that_it_has_left(target):
@@ -115,7 +126,7 @@ def test_hard_values():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("window", [16, 24, 47, 1000, 60_000])
+@pytest.mark.parametrize("window", [16, 24, 47, 399, 799, 1000, 60_000])
 def test_accuracy_at_any_window(dtype, window):
     rng, length = np.random.default_rng(6), 2 * window + 500
     outliers = np.where(np.arange(length) % window == 0, 1e4, rng.normal(size=length))

@@ -9,7 +9,6 @@ from functools import cache
 from types import FunctionType
 from typing import Any, NamedTuple
 
-import numpy as np
 from numba import types
 from numba.extending import register_jitable
 
@@ -19,10 +18,11 @@ from kernels.jit.fingerprint import names_in
 from kernels.odometer import dense_steps, memory_order
 from kernels.reduce import plan as reductions
 from kernels.reduce.plan import ALONG, piece_length, plan_reduction
-from kernels.rolling.geometry import counts_values, find_columns, make_plan
+from kernels.rolling.geometry import Traits as RollingTraits
+from kernels.rolling.geometry import plan_rolling
 from kernels.scan import plan as scans
 from kernels.scan.plan import plan_scan
-from kernels.vector import CACHE_LINE
+from kernels.window.rows import shared_bytes
 
 Planner = Callable[[Any, Any, Any], bool]
 
@@ -146,18 +146,18 @@ def scan(words: Any, traits: Any, room: Any) -> bool:
 
 
 def rolling(words: Any, traits: Any, room: Any) -> bool:
-    """Labels are (along, counted, lane stride)."""
+    """Labels are (method, counted, lane stride)."""
     request = _request_at(words)
     axis, order = _axis(request, 0), memory_order(request.strides)
     window, min_count, center = request.options
-    head, table = Head(min(axis, 0), 0, 0, 0, 0, 0), np.empty(0, np.int64)
+    head, table = Head(min(axis, 0), 0, 0, 0, 0, 0), order[:0]
     if axis >= 0 and _size(request.shape):
         shape, strides = [request.shape[each] for each in order], [request.strides[each] for each in order]
-        place = order.index(axis)
-        _, _, stride, along = find_columns(shape, strides, place)
-        main = _kernel(request, int(along), int(counts_values(shape[place], window, min_count)), stride)
-        table = make_plan(shape, strides, place, window, min_count, center != 0, *traits[0])
-        head = Head(main, table[0], 0, 0, table[1] + CACHE_LINE, 0)
+        plan = plan_rolling(
+            shape, strides, order.index(axis), window, min_count, center != 0, RollingTraits(*traits[0])
+        )
+        main = _kernel(request, plan.method, int(plan.counted), plan.lane_stride)
+        head, table = Head(main, plan.tasks, 0, 0, shared_bytes(plan.scratch_bytes, 1), 0), plan.words
     return _answer(room, head, request.shape, dense_steps(request.shape, request.strides), table)
 
 

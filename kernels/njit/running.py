@@ -5,12 +5,12 @@ from typing import Any
 
 from kernels.elements import Element
 from kernels.jit.intrinsics import ArrayValue, Site
-from kernels.jit.routine import Routine
 from kernels.njit import planners
 from kernels.njit.arrays import degrees_of_freedom, exactly, on_stack, produce, whole_number
 from kernels.njit.planners import ANY
 from kernels.njit.plans import plan_for
-from kernels.rolling.kernel import emit_rolling
+from kernels.rolling.geometry import ACROSS, ALONG, STREAM
+from kernels.rolling.kernel import rolling_routine
 from kernels.rolling.statistics import Statistic
 from kernels.scan.assignment import Scan
 from kernels.scan.choice import scan_routine, traits_of
@@ -78,14 +78,14 @@ def emit_rolling_call(
     window, ddof = whole_number(site, window, 1), degrees_of_freedom(site, ddof, used=takes_ddof)
     min_count = window if min_count is None else whole_number(site, min_count, 1)
     site.refuse_if(min_count > window)
+    methods = [STREAM] * statistic.streams + [ALONG, ACROSS]
     kernels = {
-        (along, counted, stride): Routine(emit_rolling, target(), (statistic, access, result, along, counted))
-        for along in ((True, False) if len(x.shape) > 1 else (True,))
+        (method, counted, stride): rolling_routine(target(), statistic, access, result, method, counted)
+        for method in (methods if len(x.shape) > 1 else methods[:1])
         for counted in (False, True)
         for stride, access in _accesses(x).items()
     }
-    bits = target().vector_bits
-    traits = (bits // statistic.work.bits, bits // 8, statistic.chunk, statistic.total_registers)
+    traits = statistic.traits(target())
     given = (x.shape, x.strides, [0 if axis is None else whole_number(site, axis)], (window, min_count, center))
     plan = plan_for(site, planners.rolling, given, traits, kernels, len(x.shape))  # type: ignore[arg-type]
 

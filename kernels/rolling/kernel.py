@@ -1,187 +1,44 @@
-"""The rolling kernel: van Herk's and Gil and Werman's method, on two levels.
+"""The rolling kernel that gives each lane a series of its own, and the choice of kernel."""
 
-The axis is cut into blocks as long as the window, so each window is the end of one block and the start of the next.
-Blocks are cut into short chunks. A window is then the end of a leaving chunk, some whole chunks, and the start of an
-entering one: a backward pass gives the first part, totals give the second, and a forward pass gives the third.
-Nothing is ever subtracted, and no value outside a window enters its result.
-"""
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
-import numpy as np
-
-from kernels.elements import FLOAT64, UINT8, Element
-from kernels.jit.routine import Task
-from kernels.operators import State
-from kernels.rolling.geometry import HEAD, Geometry
-from kernels.rolling.statistics import Counts, Statistic
+from kernels.elements import Element
+from kernels.jit.routine import Routine, Task
+from kernels.rolling.geometry import ALONG, STREAM
+from kernels.rolling.passes import Blocks, Call, Chunks, Column, Records
+from kernels.rolling.statistics import Statistic
+from kernels.rolling.streams import emit_stream
 from kernels.rolling.tiles import Across, Along, Tiles
+from kernels.targets import Target
 from kernels.vector import (
     Access,
-    Line,
     Operand,
     Pointer,
     Value,
     Var,
-    ceil_divide,
     constant,
-    convert,
-    each,
     either,
-    iota,
-    is_nan,
     lanes_of,
-    leaves,
     loop,
-    maximum,
     minimum,
     repeat,
     select,
-    spread,
-    stack,
     when,
 )
-from kernels.window.rows import own_scratch
-
-
-def _bytes(value: Value) -> int:
-    return value.lanes * value.type.size
-
-
-class _Records:
-    """An array of states that are shaped like `like`, on the stack if `start` is a count."""
-
-    def __init__(self, start: Pointer | int, like: State) -> None:
-        self._like, self._size = like, sum(map(_bytes, leaves(like)))
-        self._start = stack(UINT8, start * self._size) if isinstance(start, int) else start
-
-    def _fields(self, index: Operand) -> Callable[[Value], Pointer]:
-        record, offset = self._start.plus_bytes(index * self._size), 0
-
-        def next_field(like: Value) -> Pointer:
-            nonlocal offset
-            offset += _bytes(like)
-            return record.plus_bytes(offset - _bytes(like)).view(like.type)
-
-        return next_field
-
-    def __getitem__(self, index: Operand) -> State:
-        field = self._fields(index)
-        return each(lambda like: field(like).load(like.lanes), self._like)
-
-    def __setitem__(self, index: Operand, state: State) -> None:
-        field = self._fields(index)
-        each(lambda like, value: field(like).store(value.spread(like.lanes)), self._like, state)
-
-
-@dataclass(frozen=True, eq=False)
-class _Column:
-    """One vector from each row of a tile."""
-
-    start: Pointer
-    pitch: Value
-
-    def __getitem__(self, row: Operand) -> Value:
-        return (self.start + row * self.pitch).load(lanes_of(self.start.type))
-
-    def __setitem__(self, row: Operand, value: Value) -> None:
-        (self.start + row * self.pitch).store(value)
-
-
-class _Chunks:
-    """The passes over one chunk. States and totals are tuples, which end in a count if values are `counted`."""
-
-    def __init__(self, statistic: Statistic, geometry: Geometry, ddof: Value, counted: bool) -> None:
-        self.statistic, self.counted = statistic, counted
-        work = self._work = statistic.work
-        lanes = self._lanes = lanes_of(work)
-        self.no_total = spread((statistic.reducer.identity(), *[constant(0, FLOAT64)] * counted), lanes)
-        self._empty = spread((statistic.empty(), *[constant(0, work)] * counted), lanes)
-        self._suffixes = _Records(statistic.chunk, self._empty)
-        self._min_count, self._ddof = convert(geometry.min_count, FLOAT64), convert(ddof, work)
-        # Where no value is missing, counts follow from positions, and what would be divided for is looked up.
-        window = self._window = convert(geometry.window, work)
-        self._per_freedom = 1 / maximum(window - self._ddof, 0)
-        taken = convert(iota(statistic.chunk) + 1, work)
-        self._shares, self._left_shares, self._balances = (stack(work, statistic.chunk) for _ in range(3))
-        self._shares.store(1 / taken)
-        self._left_shares.store(1 / (window - taken))
-        self._balances.store((window - taken) * taken / window)
-
-    def lift(self, values: Value) -> Value:
-        """Values as tiles hold them: lifted, unless NaNs are still to be found."""
-        return values if self.counted else self.statistic.lift(values)
-
-    def merge(self, left: State, right: State) -> State:
-        """Two totals as one. Only `left` keeps all its precision, so the one that is still growing goes there."""
-        return self.statistic.reducer.merge(left[0], right[0]), *([left[1] + right[1]] if self.counted else [])
-
-    def _add(self, state: State, held: Value, share: Value, earlier: Value | None = None) -> State:
-        if not self.counted:
-            return (self.statistic.add(state[0], held, share),)
-        missing, count = is_nan(held), state[1] + 1
-        share = 1 / (count if earlier is None else count + earlier)
-        added = self.statistic.add_unless(missing, state[0], self.statistic.lift(held), share)
-        return added, state[1] + select(missing, constant(0, self._work), 1)
-
-    def total(self, state: State, length: Value) -> State:
-        """The state of a whole chunk as a total."""
-        count = convert(state[1] if self.counted else length, FLOAT64).spread(self._lanes)
-        return self.statistic.total(state[0], count), *[count] * self.counted
-
-    def summarise(self, entering: _Column, length: Value) -> State:
-        """The state of a chunk that has no results."""
-        state = Var(self._empty)
-        for row in loop(0, length):
-            state.value = self._add(state.value, entering[row], self._shares[row])
-        return state.value
-
-    def slide(self, leaving: _Column, entering: _Column, results: _Column, length: Value, middle: State) -> State:
-        """Give the results of a chunk and return its state. `middle` is the total that its windows share, or None."""
-        statistic, between, needed = self.statistic, None, self._min_count
-        if middle is not None and self.counted:
-            between, needed = convert(middle[1], self._work), needed - middle[1]
-        needed = convert(needed, self._work)
-
-        def settled(state: State) -> State:
-            return state if middle is None else (statistic.settle(state[0], middle[0]), *state[1:])
-
-        state = Var(self._empty)
-        if middle is not None:
-            state.value = statistic.resume(middle[0]), *self._empty[1:]
-        self._suffixes[length - 1] = settled(state.value)
-        for row in loop(length - 2, -1, -1):
-            state.value = self._add(state.value, leaving[row + 1], self._left_shares[row], between)
-            self._suffixes[row] = settled(state.value)
-
-        state.value = self._empty
-        for row in loop(0, length):
-            left, right = self._suffixes[row], self._add(state.value, entering[row], self._shares[row])
-            state.value = right
-            if not self.counted:
-                counts = Counts(self._window, self._balances[row], self._per_freedom)
-                results[row] = statistic.finish(left[0], right[0], counts)
-                continue
-            earlier = left[1] if between is None else left[1] + between
-            count = earlier + right[1]
-            counts = Counts(count, earlier * right[1] / count, 1 / maximum(count - self._ddof, 0))
-            results[row] = select(left[1] + right[1] < needed, np.nan, statistic.finish(left[0], right[0], counts))
-        return state.value
 
 
 class _Sweep:
     """One pass along a group of segments, tile by tile. A tile holds whole blocks, or whole chunks of one block."""
 
-    def __init__(self, chunks: _Chunks, tiles: Tiles, scratch: Pointer, unit: Value) -> None:
+    def __init__(self, chunks: Chunks, tiles: Tiles, scratch: Pointer, width: Value, rows: Value) -> None:
         self._chunks, self._tiles, self._geometry = chunks, tiles, tiles.geometry
-        self._width, self._rows = tiles.open(unit)
+        self._width, self._rows = width, rows
         room = self._geometry.tile_vectors * tiles.lanes
         self._inputs = scratch.view(chunks.lift(constant(0, scratch.type)).type)
         self._results = scratch + 2 * room
-        # For each column: the total of this block so far; then, for each chunk, its own total once it has entered,
-        # and until then that of the chunks which follow it in the block before.
-        self._totals = _Records(scratch + 3 * room, chunks.no_total)
+        self._blocks = Blocks(chunks, Records(scratch + 3 * room, chunks.no_total), self._geometry.window, width)
 
     def run(self) -> None:
         """Emit the pass. A long window starts one block early, to gather that block's totals."""
@@ -189,12 +46,11 @@ class _Sweep:
         window, tile_rows = geometry.window, geometry.tile_rows
         is_long, fits = window > chunk, window <= tile_rows
         lag, whole_blocks = minimum(window, tile_rows), tile_rows // window * window
-        position, place = Var(select(is_long, -window, 0)), Var(0)
-        for column in loop(0, self._width):
-            self._totals[column] = self._chunks.no_total
+        position, place = Var(select(is_long, -window, 0)), self._blocks.place
+        self._blocks.clear(all_chunks=False)
         with repeat() as leave_if:
             first = position.value
-            leave_if(first >= self._rows)
+            leave_if((first >= self._rows) | self._chunks.is_stopped())
             early = first < 0
             most = select(fits & ~early, whole_blocks, minimum(tile_rows, window - place.value))
             rows = minimum(most, self._rows - first)
@@ -208,7 +64,7 @@ class _Sweep:
                 self._tiles.load(tile, start + geometry.ahead, count)
             for long in either(is_long):
                 if long:
-                    self._long_windows(entering, rows, place, early)
+                    self._blocks.advance(rows, partial(self._columns, entering), early)
                 else:
                     self._short_windows(entering, rows)
             with when(~early):
@@ -224,60 +80,32 @@ class _Sweep:
         for index in loop(0, self._geometry.window * self._width * lanes, lanes):
             (self._inputs + index).store((block + index).load(lanes))
 
-    def _columns(self, entering: Pointer, row: Value, column: Value) -> list[_Column]:
-        pitch = self._width * self._tiles.lanes
-        offset = row * pitch + column * self._tiles.lanes
-        return [_Column(tile + offset, pitch) for tile in (self._inputs, entering, self._results)]
+    def _columns(self, entering: Pointer, row: Operand, _: Value) -> Iterator[tuple[Any, ...]]:
+        lanes = self._tiles.lanes
+        for column in loop(0, self._width):
+            tiles = (self._inputs, entering, self._results)
+            yield column, *(Column(tile + column * lanes, self._width * lanes, lanes) + row for tile in tiles)
 
     def _short_windows(self, entering: Pointer, rows: Value) -> None:
         window = self._geometry.window
-        for column in loop(0, self._width):
+        for _, leaving, new, results in self._columns(entering, 0, rows):
             for row in loop(0, rows, window):
-                leaving, new, results = self._columns(entering, row, column)
-                self._chunks.slide(leaving, new, results, window, None)
-
-    def _long_windows(self, entering: Pointer, rows: Value, place: Var[int], early: Value) -> None:
-        chunks, totals, window, done = self._chunks, self._totals, self._geometry.window, Var(0)
-        with repeat() as leave_if:
-            leave_if(done.value >= rows)
-            length = minimum(chunks.statistic.chunk, window - place.value)
-            records = (place.value // chunks.statistic.chunk + 1) * self._width
-            for column in loop(0, self._width):
-                leaving, new, results = self._columns(entering, done.value, column)
-                own = Var(chunks.no_total)
-                for is_early in either(early):
-                    if is_early:
-                        own.value = chunks.total(chunks.summarise(new, length), length)
-                    else:
-                        middle = chunks.merge(totals[records + column], totals[column])
-                        own.value = chunks.total(chunks.slide(leaving, new, results, length, middle), length)
-                        totals[column] = chunks.merge(totals[column], own.value)
-                totals[records + column] = own.value
-            done.value += length
-            place.value += length
-            with when(place.value == window):
-                place.value = 0
-                self._close_block()
-
-    def _close_block(self) -> None:
-        chunks, totals = self._chunks, self._totals
-        for column in loop(0, self._width):
-            following = Var(chunks.no_total)
-            for number in loop(ceil_divide(self._geometry.window, chunks.statistic.chunk), 0, -1):
-                own = totals[number * self._width + column]
-                totals[number * self._width + column] = following.value
-                following.value = chunks.merge(following.value, own)
-            totals[column] = chunks.no_total
+                self._chunks.slide(leaving + row, new + row, results + row, window, None)
 
 
 def emit_rolling(task: Task, statistic: Statistic, access: Access, result: Element, along: bool, counted: bool) -> None:
-    """Arguments: x, the C-ordered result, scratch (see `own_scratch`), `make_plan`'s plan, and ddof as a float."""
-    x, out, shared, plan, ddof = task.pointer(), task.pointer(result), task.pointer(), task.pointer(), task.real()
-    geometry = Geometry(*(plan[field] for field in range(HEAD)))
-    spare = own_scratch(shared, task.worker, geometry.scratch_bytes).view(statistic.work)
-    chunks = _Chunks(statistic, geometry, ddof, counted)
-    line = Line(x, access, geometry.column_stride)
-    tiles = (Along if along else Across)(line, out, geometry, plan + HEAD, spare, chunks.lift)
-    first = task.index * geometry.task_units
-    for unit in loop(first, minimum(first + geometry.task_units, geometry.units), tiles.together):
-        _Sweep(chunks, tiles, spare + 2 * geometry.tile_vectors * tiles.lanes, unit).run()
+    """Takes the arguments of `Call`."""
+    call = Call(task, statistic, access, result)
+    chunks = Chunks(call, lanes_of(statistic.work), statistic.work if counted else None)
+    tiles = (Along if along else Across)(call.x, call.out, call.geometry, call.table, call.scratch, chunks.lift)
+    for width, rows in tiles.each(*call.units):
+        _Sweep(chunks, tiles, call.scratch + 2 * call.geometry.tile_vectors * tiles.lanes, width, rows).run()
+
+
+def rolling_routine(
+    target: Target, statistic: Statistic, access: Access, result: Element, method: int, counted: bool
+) -> Routine:
+    """The kernel for a plan."""
+    if method == STREAM:
+        return Routine(emit_stream, target, (statistic, access, result, counted))
+    return Routine(emit_rolling, target, (statistic, access, result, method == ALONG, counted))

@@ -10,6 +10,8 @@ from kernels.operators.extremes import Max, Min
 from kernels.operators.spreads import Variance
 from kernels.operators.sums import Sum
 from kernels.operators.wide import wide_value, widened
+from kernels.rolling.geometry import Traits
+from kernels.targets import Target
 from kernels.vector import Value, constant, convert, intrinsic, multiply_add, select
 
 
@@ -31,6 +33,13 @@ class Statistic(ABC):
     total_registers: ClassVar[int]  # room for a total and its count
     cost: ClassVar[int] = 4  # as in `Reducer`
     selects: ClassVar[bool] = False  # whether a result is one of the elements
+    streams: ClassVar[bool] = False  # whether a state is like one lifted value, so that `add` takes either
+
+    def traits(self, target: Target) -> Traits:
+        """What planning needs to know."""
+        lanes = target.vector_bits // self.work.bits
+        stream_lanes = 2 * lanes * self.streams  # two registers, which halves the cost of the loops themselves
+        return Traits(lanes, target.vector_bits // 8, self.chunk, self.total_registers, stream_lanes)
 
     @property
     @abstractmethod
@@ -77,6 +86,7 @@ class MovingMax(Statistic):
     chunk: ClassVar[int] = 32
     total_registers: ClassVar[int] = 3
     selects: ClassVar[bool] = True
+    streams: ClassVar[bool] = True
 
     @property
     def reducer(self) -> Max:
@@ -112,10 +122,11 @@ class MovingMin(MovingMax):
 
 @dataclass(frozen=True)
 class MovingSum(Statistic):
-    """The sum. A value meets 23 roundings in its chunk and at most 6 outside it, of the 32 allowed."""
+    """The sum. A value meets 23 roundings in its chunk and at most 9 outside it, of the 32 allowed."""
 
     chunk: ClassVar[int] = 24
     total_registers: ClassVar[int] = 4
+    streams: ClassVar[bool] = True
 
     @property
     def reducer(self) -> Sum:

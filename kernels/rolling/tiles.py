@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernels.elements import INT64
-from kernels.rolling.geometry import Geometry
+from kernels.odometer import walk
+from kernels.rolling.geometry import COUNTERS, Geometry
 from kernels.vector import (
     Access,
     Line,
@@ -28,7 +29,7 @@ from kernels.vector import (
     when,
 )
 from kernels.vector.transpose import transpose
-from kernels.window.rows import ROWS_AHEAD, Loader, clamp, cover
+from kernels.window.rows import ROWS_AHEAD, Loader, clamp, copy_converted
 
 _UNROLLED_STEPS = (1, -1, 2)  # loads with any other step take too long to compile once for each lane
 
@@ -40,7 +41,7 @@ class Tiles(ABC):
     x: Line
     out: Pointer
     geometry: Geometry
-    outer_axes: Pointer
+    units: Pointer  # the odometer's table
     spare: Pointer  # room for two tiles, of the type that is computed in
     lift: Callable[[Value], Value]
 
@@ -54,14 +55,9 @@ class Tiles(ABC):
         """What a tile holds outside `x`."""
         return self.lift(constant(np.nan, self.spare.type, self.lanes))
 
-    @property
     @abstractmethod
-    def together(self) -> int:
-        """How many units a tile holds."""
-
-    @abstractmethod
-    def open(self, unit: Value) -> tuple[Value, Value]:
-        """Turn to the units from `unit` on, and give their tiles' width and their number of rows."""
+    def each(self, first: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
+        """Loop over the units from `first` to `stop`, as many at once as a tile holds: its width, and their rows."""
 
     @abstractmethod
     def load(self, tile: Pointer, first: Value, rows: Value) -> None:
@@ -71,45 +67,18 @@ class Tiles(ABC):
     def store(self, tile: Pointer, first: Value, rows: Value) -> None:
         """Write `rows` rows of results."""
 
-    def _series(self, number: Value) -> tuple[Value, Value]:
-        """Where a position on the outer axes starts: in bytes of x, and in elements of the result."""
-        rest, offsets = Var(number), Var((0, 0))
-        for axis in loop(0, self.geometry.outer_axes):
-            size, stride, step = (self.outer_axes[3 * axis + field] for field in range(3))
-            rest.value, index = _divide(rest.value, size)
-            offsets.value = offsets.value[0] + index * stride, offsets.value[1] + index * step
-        return offsets.value
-
-    def _write(self, destination: Pointer, source: Pointer, count: Value, ahead: Value) -> None:
-        for index, partial in cover(count, self.lanes):
-            (destination + index + ahead).prefetch()
-            (destination + index).store(convert((source + index).load(self.lanes), self.out.type), partial)
-
-
-def _divide(number: Value, size: Value) -> tuple[Value, Value]:
-    """Quotient and remainder, without the slow instruction in the usual cases."""
-    both = Var(select(size == 1, (number, 0), (0, number)))
-    with when((size > 1) & (number >= size)):
-        both.value = number // size, number % size
-    return both.value
-
 
 class Across(Tiles):
     """Lanes are neighbouring columns, so a tile is a plain copy of a strip."""
 
-    together = 1
-
-    def open(self, unit: Value) -> tuple[Value, Value]:
+    def each(self, first: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
         geometry = self.geometry
-        rest, strip = _divide(unit, geometry.strips)
-        series, segment = _divide(rest, geometry.segments)
-        source, destination = self._series(series)
-        column = strip * geometry.strip_columns
-        self._start = segment * geometry.segment_rows
-        self._source, self._destination = self.x.plus_bytes(source) + column, self.out + (destination + column)
-        self._columns = minimum(geometry.strip_columns, geometry.columns - column)
-        self._width = ceil_divide(self._columns, self.lanes)
-        return self._width, minimum(geometry.segment_rows, geometry.length - self._start)
+        for _, (source, destination, start, column) in walk(self.units, COUNTERS, first, stop):
+            self._start, self._source = start, self.x.plus_bytes(source) + column
+            self._destination = self.out + destination
+            self._columns = minimum(geometry.strip_columns, geometry.columns - column)
+            self._width = ceil_divide(self._columns, self.lanes)
+            yield self._width, minimum(geometry.segment_rows, geometry.length - start)
 
     def load(self, tile: Pointer, first: Value, rows: Value) -> None:
         lanes, work = self.lanes, self.spare.type
@@ -128,7 +97,7 @@ class Across(Tiles):
     def store(self, tile: Pointer, first: Value, rows: Value) -> None:
         for row in loop(0, rows):
             destination = self._destination + (self._start + first + row) * self.geometry.row_step
-            self._write(
+            copy_converted(
                 destination, tile + row * self._width * self.lanes, self._columns, ROWS_AHEAD * self.geometry.row_step
             )
 
@@ -141,27 +110,27 @@ class Along(Tiles):
     where it meets an end, is widely spaced, or is converted on the way out.
     """
 
-    @property
-    def together(self) -> int:
-        return self.lanes
-
-    def open(self, unit: Value) -> tuple[Value, Value]:
-        geometry = self.geometry
+    def each(self, first: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
+        geometry, lanes = self.geometry, self.lanes
         self._sources, self._destinations, self._starts, self._stops, self._places = (
-            stack(INT64, self.lanes) for _ in range(5)
+            stack(INT64, lanes) for _ in range(5)
         )
-        for lane in loop(0, self.lanes):
-            series, segment = _divide(minimum(unit + lane, geometry.units - 1), geometry.segments)
-            source, destination = self._series(series)
-            start = segment * geometry.segment_rows
-            stop = select(unit + lane < geometry.units, minimum(start + geometry.segment_rows, geometry.length), 0)
-            self._sources[lane], self._destinations[lane] = source, destination
-            self._starts[lane], self._stops[lane] = start * geometry.columns, stop * geometry.columns
         self._is_packed = geometry.period > 0
-        self._width = geometry.columns * select(
-            self._is_packed, geometry.segment_rows // maximum(geometry.period, 1), 1
-        )
-        return self._width, select(self._is_packed, geometry.period, geometry.segment_rows)
+        packed = select(self._is_packed, geometry.segment_rows // maximum(geometry.period, 1), 1)
+        self._width = geometry.columns * packed
+        for unit in loop(first, stop, lanes):
+            for number, (source, destination, start, _) in walk(
+                self.units, COUNTERS, unit, minimum(unit + lanes, stop)
+            ):
+                lane = number - unit
+                self._sources[lane], self._destinations[lane] = source, destination
+                self._starts[lane] = start * geometry.columns
+                self._stops[lane] = minimum(start + geometry.segment_rows, geometry.length) * geometry.columns
+            for lane in loop(stop - unit, lanes):  # idle ones read as the last does, and write nothing
+                for table in (self._sources, self._destinations, self._starts):
+                    table[lane] = table[lane - 1]
+                self._stops[lane] = 0
+            yield self._width, select(self._is_packed, geometry.period, geometry.segment_rows)
 
     def _flat(self, tile: Pointer, first: Value, rows: Value) -> tuple[Pointer, Value, Value]:
         """Where lanes are transposed to or from, and which of their rows. Packed series go whole, by way of `spare`."""
@@ -210,7 +179,7 @@ class Along(Tiles):
 
     def _gather(self, tile: Pointer, first: Value, rows: Value) -> None:
         geometry, lanes = self.geometry, self.lanes
-        blank = select(geometry.segments == 1, clamp(-first, 0, rows), 0)  # rows that no lane has
+        blank = select(geometry.segment_rows >= geometry.length, clamp(-first, 0, rows), 0)  # rows that no lane has
         for index in loop(0, blank * geometry.columns):
             (tile + index * lanes).store(self.missing)
         with when(blank < rows):
@@ -286,4 +255,4 @@ class Along(Tiles):
         for lane in loop(0, lanes):
             pointer, room, indirect = destination(lane)
             with when(indirect):
-                self._write(pointer, self.spare + lane * count, minimum(room, rows * columns), count)
+                copy_converted(pointer, self.spare + lane * count, minimum(room, rows * columns), count)

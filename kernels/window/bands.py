@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,7 @@ class Shape(NamedTuple):
 class Walk(NamedTuple):
     """The head of the program. The `Sweep`s of the depth, the height and the row follow it."""
 
+    stopped: Any  # unused, as tasks are short
     bands: Any
     task_bands: Any
     slice_bands: Any
@@ -141,7 +143,7 @@ class Bands:
         extent, unit = height.extent(rows), 1 if row == sweeps[-1] else sweeps[-1].length
         scratch_bytes = groups_of(extent * (2 * 8 + depth.window * reach * size), CACHE_LINE) * CACHE_LINE
         walk = Walk(
-            bands, groups_of(_TASK_BYTES, rows * row_bytes), slice_bands, rows, batch.x_stride, reach,
+            0, bands, groups_of(_TASK_BYTES, rows * row_bytes), slice_bands, rows, batch.x_stride, reach,
             end - reach * size + 1, *prefetch, MODES.index(mode), unit, extent, scratch_bytes,
         )  # fmt: skip
         return Bands(shape, walk, (depth, height, row), 3 * bands * rows * row_bytes)
@@ -156,6 +158,7 @@ class Bands:
         """Scratch memory for each worker."""
         return int(self.walk.scratch_bytes)
 
+    @cached_property
     def program(self) -> NDArray[np.int64]:
         """What the kernel reads."""
         return np.array([field for record in (self.walk, *self.sweeps) for field in record], np.int64)

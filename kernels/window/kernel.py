@@ -14,6 +14,7 @@ from kernels.vector import (
     concatenate,
     convert,
     either,
+    give,
     lanes_of,
     loop,
     merge_all,
@@ -25,14 +26,14 @@ from kernels.vector import (
 from kernels.window.folds import Fold
 from kernels.window.modes import PADDING, cell_offset
 from kernels.window.program import MODES, MOST_TAPS, PASS_KINDS, STORED_TAPS, Axis, Head, Pass, ResultRow, read_record
-from kernels.window.rows import ROWS_AHEAD, Loader, clamp, cover, own_scratch
+from kernels.window.rows import ROWS_AHEAD, Loader, clamp, cover, is_stopped, own_scratch
 
 
 class _Tile:
     """One worker's tile, on its way from x to the result."""
 
     def __init__(self, fold: Fold, program: Pointer, shared: Pointer, worker: Value, fill: Value) -> None:
-        self._fold, self.head = fold, read_record(Head, program)
+        self._program, self._fold, self.head = program, fold, read_record(Head, program)
         head, padding = self.head, fold.padding(fill)
         self._axes = program + len(Head._fields)
         self._passes = self._axes + head.axes * len(Axis._fields)
@@ -44,8 +45,13 @@ class _Tile:
         self._row_offsets = (scratch + fold.planes * head.plane_size).view(INT64)
         self._cell_offsets = self._row_offsets + head.table_size
 
+    def _leave_if_stopped(self) -> None:
+        with when(is_stopped(self._program), likely=False):
+            give(0)
+
     def locate(self, number: Value) -> tuple[Value, Value, Value]:
         """List where a tile's rows are in x. Gives their number, its first cell along them, and its first result."""
+        self._leave_if_stopped()
         head, offsets = self.head, self._row_offsets
         rest, rows, first_cell, first_result = Var(number), Var(1), Var(0), Var(0)
         offsets[0] = 0
@@ -79,6 +85,7 @@ class _Tile:
             cell = margin + select(margin < low, 0, high - low)
             self._cell_offsets[margin] = cell_offset(first_cell + cell, axis, head.mode)
         for row in loop(0, rows):
+            self._leave_if_stopped()
             offset, planes = self._row_offsets[row], [plane + row * head.pitch for plane in self._planes]
             start, stop = select(offset == PADDING, (0, 0), (low * head.unit, high * head.unit))
             line, later = x.plus_bytes(offset), self._row_offsets[minimum(row + ROWS_AHEAD, rows - 1)]
@@ -91,6 +98,7 @@ class _Tile:
         """Overwrite the padding at the ends of rows with the cells that the mode names."""
         head = self.head
         for margin in loop(0, margins):
+            self._leave_if_stopped()
             start = (margin + select(margin < low, 0, inside)) * head.unit
             for index in loop(0, head.unit):
                 column = x.plus_bytes(self._cell_offsets[margin]) + index
@@ -114,6 +122,7 @@ class _Tile:
     def fold(self) -> None:
         """Make the passes. Each may write up to a vector past the end of a row."""
         for number in loop(0, self.head.passes):
+            self._leave_if_stopped()
             step = read_record(Pass, self._passes, number)
             for plane_number in loop(0, self._fold.planes):
                 plane = self._planes[0] + plane_number * self.head.plane_size

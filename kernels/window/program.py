@@ -70,6 +70,7 @@ class Sweep(NamedTuple):
 class Head(NamedTuple):
     """What holds for the whole call."""
 
+    stopped: Any  # see `is_stopped`
     tiles: Any
     task_tiles: Any
     scratch_bytes: Any  # for each worker: the planes, then the tables

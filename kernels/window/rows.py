@@ -4,14 +4,42 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from kernels.elements import UINT8
-from kernels.vector import CACHE_LINE, Line, Operand, Pointer, Value, either, loop, maximum, minimum, select, when
+from kernels.vector import (
+    CACHE_LINE,
+    Line,
+    Operand,
+    Pointer,
+    Value,
+    atomics,
+    convert,
+    either,
+    lanes_of,
+    loop,
+    maximum,
+    minimum,
+    select,
+    stack,
+    when,
+)
 
+_STACK_BYTES = 32 << 10
 ROWS_AHEAD = 4  # hardware does not see the jump from one row to the next coming, so kernels prefetch
 
 
+def shared_bytes(size: int, workers: int) -> int:
+    """How large a scratch array must be for each worker to have `size` bytes. A few come from the stack instead."""
+    return 0 if size <= _STACK_BYTES else workers * size + CACHE_LINE
+
+
 def own_scratch(scratch: Pointer, worker: Value, size: Value) -> Pointer:
-    """A worker's `size` bytes, on a cache line boundary. The array needs one line more than all workers' bytes."""
-    return Pointer.at((scratch.address + (CACHE_LINE - 1)) & -CACHE_LINE, UINT8) + worker * size
+    """A worker's `size` bytes, on a cache line boundary. `scratch` has `shared_bytes`."""
+    shared = ((scratch.address + (CACHE_LINE - 1)) & -CACHE_LINE) + worker * size
+    return Pointer.at(select(size <= _STACK_BYTES, stack(UINT8, _STACK_BYTES).address, shared), UINT8)
+
+
+def is_stopped(plan: Pointer) -> Value:
+    """Whether the caller has given up, and has set the first word of its `plan`. Long tasks keep asking."""
+    return atomics.read(plan) != 0
 
 
 def clamp(value: Value, low: Operand, high: Operand) -> Value:
@@ -39,6 +67,14 @@ def cover(count: Value, lanes: int) -> Iterator[tuple[Value | int, Value | None]
         else:
             with when(count > 0):
                 yield 0, count
+
+
+def copy_converted(destination: Pointer, source: Pointer, count: Value, ahead: Value) -> None:
+    """Copy `count` elements out of scratch memory, if that is any, and prefetch `ahead` elements further on."""
+    lanes = lanes_of(source.type)
+    for index, partial in cover(count, lanes):
+        (destination + index + ahead).prefetch()
+        (destination + index).store(convert((source + index).load(lanes), destination.type), partial)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -132,6 +133,7 @@ class Layout:
             rows = (rows[:, None] + moves).reshape(-1, 2)
         return rows, math.prod(outputs[axis:])
 
+    @cached_property
     def program(self) -> NDArray[np.int64]:
         """What the kernel reads."""
         sweeps, tile, schedule = self._sweeps, self._tile, self._schedule
@@ -152,7 +154,7 @@ class Layout:
         ][: tile.row_axis + 1]
         result_rows, result_length = self._result_rows(steps)
         head = Head(
-            math.prod(self._counts), self._task_tiles, self.scratch_bytes, schedule.size, self._table_size,
+            0, math.prod(self._counts), self._task_tiles, self.scratch_bytes, schedule.size, self._table_size,
             MODES.index(self._mode), math.prod(sweep.window for sweep in sweeps), len(axes), self._unit,
             sweeps[-1].x_stride, self._pitch, len(schedule.passes), len(result_rows), result_length,
             len(schedule.result_taps), *(schedule.result_taps + [0] * STORED_TAPS)[:STORED_TAPS],

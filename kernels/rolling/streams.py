@@ -1,0 +1,204 @@
+"""Rolling along memory without a transpose, for statistics whose states merge as cheaply as they take a value.
+
+A window of `q * lanes + r` elements is `q` stretches of `lanes` elements, and then one of `r`. Shuffles give both kinds
+for each position of a vector. What remains is a window of `q` over whole vectors, which `Chunks` slides.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernels.elements import INT16, Element
+from kernels.jit.routine import Task
+from kernels.odometer import walk
+from kernels.operators import State
+from kernels.rolling.geometry import COUNTERS, Geometry
+from kernels.rolling.passes import Blocks, Call, Chunks, Column, Records
+from kernels.rolling.statistics import Statistic
+from kernels.vector import (
+    Access,
+    Line,
+    Operand,
+    Pointer,
+    Value,
+    Var,
+    ceil_divide,
+    constant,
+    convert,
+    either,
+    is_nan,
+    loop,
+    maximum,
+    minimum,
+    select,
+    slide,
+    stack,
+    when,
+)
+from kernels.vector.context import target
+from kernels.window.rows import Loader, clamp, copy_converted
+
+_MOST_DELAYS = 3  # up to this `q`, adding each stretch to every window that has it beats two passes
+_TILE_ROWS = 48
+
+
+class _StateChunks(Chunks):
+    """Passes over rows that hold states. A leaving row also has the `r` elements that its successor's window adds."""
+
+    def lift(self, values: Value) -> State:
+        lifted = self.statistic.lift(values)
+        if not self.counted:
+            return (lifted,)
+        missing = is_nan(values)
+        return select(missing, self.empty[0], lifted), convert(~missing, INT16)
+
+    def add(self, state: State, held: State, share: Value | None = None, earlier: Value | None = None) -> State:
+        return self.statistic.add(state[0], held[0], held[0]), *([state[1] + held[1]] if self.counted else [])
+
+    def suffix(self, state: State, leaving: Any, row: Value) -> State:
+        return self.add(state, leaving.rests[row])
+
+
+@dataclass(frozen=True, eq=False)
+class _Leaving:
+    """The stretches of the last `q` vectors."""
+
+    wholes: Records
+    rests: Records
+
+    def __add__(self, row: Value) -> "_Leaving":
+        return _Leaving(self.wholes + row, self.rests + row)
+
+    def __getitem__(self, row: Value) -> State:
+        return self.wholes[row]
+
+
+class _Vectors(Column):
+    """Consecutive vectors. The backward passes are pauses, in which hardware would stop prefetching them."""
+
+    def place(self, row: Operand) -> Pointer:
+        Line(place := super().place(row), Access(place.type)).prefetch(self.lanes)
+        return place
+
+
+class _Stretches:
+    """For each position of consecutive vectors, the states of the `lanes` and of the `r` elements that end there."""
+
+    def __init__(self, chunks: _StateChunks, window: Value) -> None:
+        self._chunks, self._window = chunks, window
+        sizes = [1 << bit for bit in range(chunks.lanes.bit_length() - 1)]
+        self._earlier = {size: (Var(chunks.empty), Var(chunks.empty)) for size in sizes}
+
+    def of(self, values: Value) -> tuple[State, State]:
+        chunks = self._chunks
+        whole, rest = chunks.lift(values), chunks.empty
+        for size, (whole_before, rest_before) in self._earlier.items():
+            longer = whole if size == 1 else chunks.add(whole, slide(rest_before.value, rest, size))
+            doubled = chunks.add(whole, slide(whole_before.value, whole, size))
+            whole_before.value, rest_before.value = whole, rest
+            whole, rest = doubled, select(self._window & size != 0, longer, rest)
+        return whole, rest
+
+
+@dataclass(frozen=True, eq=False)
+class _Entering:
+    """Rows that are read once each, in order, and then take the place of those that leave."""
+
+    values: Column
+    stretches: _Stretches
+    leaving: _Leaving
+
+    def __getitem__(self, row: Value) -> State:
+        whole, self.leaving.rests[row] = self.stretches.of(self.values[row])
+        self.leaving.wholes[row] = whole
+        return whole
+
+
+class _Segment:
+    """Part of a series, as rows of one vector. They start a window early, and those results are dropped."""
+
+    def __init__(self, call: Call, lanes: int, x: Line, out: Pointer, start: Value) -> None:
+        geometry, self._work = call.geometry, call.statistic.work
+        self._geometry, self._lanes, self._x, self._out = geometry, lanes, x, out + start
+        self._start, self._count = start, minimum(geometry.segment_rows, geometry.length - start)
+        self._lead = start + geometry.ahead
+        self._first = maximum(self._lead - ceil_divide(geometry.window - 1, lanes) * lanes, 0)
+        self.rows = ceil_divide(self._lead + self._count - self._first, lanes)
+        self._staged = stack(self._work, (_TILE_ROWS + 1) * lanes)
+
+    def tile(self, row: Value, rows: Value) -> Iterator[tuple[Column, Column]]:
+        """Some rows' values and results. They are staged if they meet an end, or need converting."""
+        work, lanes, staged, length = self._work, self._lanes, self._staged, self._geometry.length
+        position, count = self._first + row * lanes, rows * lanes
+        line, offset = self._x + position, position - self._lead
+        stages_values = (position + count > length) | (line.access != Access(work))
+        stages_results = (offset < 0) | (offset + count > self._count) | (self._out.type is not work)
+        with when(stages_values):
+            loader = Loader(lanes // 2, lambda elements: [convert(elements, work)], [constant(np.nan, work)])
+            ahead = (line + count).start.address - line.start.address
+            loader.padded_copy([staged], line, constant(0), clamp(length - position, 0, count), count, ahead)
+        places = (
+            select(stages_values, staged.address, line.start.address),
+            select(stages_results, staged.address, (self._out + offset).address),
+        )
+        values, results = (_Vectors(Pointer.at(place, work), lanes, lanes) for place in places)
+        yield values, results
+        with when(stages_results):
+            low, high = maximum(-offset, 0), minimum(self._count - offset, count)
+            copy_converted(self._out + (offset + low), staged + low, high - low, count)
+
+    def blank_short_windows(self) -> None:
+        """Write NaN wherever a window crosses the end of a series."""
+        geometry, out = self._geometry, self._out
+        first = self._start // geometry.period * geometry.period - self._lead
+        for edge in loop(first, self._count, geometry.period):
+            low, high = maximum(edge, 0), minimum(edge + geometry.window - 1, self._count)
+            for is_long in either(high - low >= 4):
+                step = 4 if is_long else 1
+                for index in loop(low, high, step):
+                    (out + minimum(index, high - step)).store(constant(np.nan, out.type, step))
+
+
+def _slide(chunks: _StateChunks, geometry: Geometry, scratch: Pointer, segment: _Segment) -> None:
+    window, stretches, wholes = geometry.tile_rows, _Stretches(chunks, geometry.window), Records(scratch, chunks.empty)
+    leaving = _Leaving(wholes, wholes + window)
+    for row in loop(0, 2 * window):
+        wholes[row] = chunks.empty
+    with when(window <= chunks.statistic.chunk):
+        step = select(window <= _MOST_DELAYS, 1, window)
+        most = _TILE_ROWS // step * step
+        for first in loop(0, segment.rows, most):
+            rows = minimum(most, ceil_divide(segment.rows - first, step) * step)
+            for values, results in segment.tile(first, rows):
+                for row in loop(0, select(window <= _MOST_DELAYS, rows, 0)):
+                    whole, rest = stretches.of(values[row])
+                    state = Var(rest)
+                    for delay in range(_MOST_DELAYS):
+                        with when(window > delay):
+                            state.value, wholes[delay] = chunks.add(wholes[delay], whole), state.value
+                    results[row] = chunks.result(chunks.empty, state.value, row)
+                for row in loop(0, select(window <= _MOST_DELAYS, 0, rows), window):
+                    chunks.slide(leaving, _Entering(values + row, stretches, leaving), results + row, window, None)
+    with when(window > chunks.statistic.chunk):
+        blocks = Blocks(chunks, Records((wholes + 2 * window).start, chunks.no_total), window, 1)
+
+        def columns(row: Value, rows: Value) -> Iterator[tuple[Any, ...]]:
+            left = leaving + blocks.place.value
+            for values, results in segment.tile(row, rows):
+                yield 0, left, _Entering(values, stretches, left), results
+
+        blocks.clear(all_chunks=True)
+        blocks.advance(segment.rows, columns, None)
+
+
+def emit_stream(task: Task, statistic: Statistic, access: Access, result: Element, counted: bool) -> None:
+    """Takes the arguments of `Call`."""
+    call = Call(task, statistic, access, result)
+    chunks = _StateChunks(call, statistic.traits(target()).stream_lanes, INT16 if counted else None)
+    for _, (source, destination, start, _) in walk(call.table, COUNTERS, *call.units):
+        segment = _Segment(call, chunks.lanes, call.x.plus_bytes(source), call.out + destination, start)
+        _slide(chunks, call.geometry, call.scratch, segment)
+        if not counted:
+            segment.blank_short_windows()
