@@ -1,6 +1,7 @@
 """Each library's way to do `reduce(x, op, axis, skipna=...)`, shared by the families that time it."""
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Iterator
 from functools import partial
@@ -25,7 +26,8 @@ def case(op: str, x: Array, axis: Axis = None, skipna: bool = False, label: str 
         x = dataclasses.replace(x, nans=0.01)
     words = [op, label or str(x), "" if axis is None else f"axis={axis}".replace(" ", ""), "skipna" * skipna]
     params = {"op": op, "axis": axis, "skipna": skipna}
-    return Case(" ".join(filter(None, words)), (x,), params, tolerance=1e-2 if op == "prod" else 1e-5)
+    tolerance = 1e-5 + (op == "prod") * math.prod(x.shape) * 2.0**-23  # a product's bound grows with its length
+    return Case(" ".join(filter(None, words)), (x,), params, tolerance=tolerance)
 
 
 def _unpack(case: Case) -> tuple[str, Axis, bool]:

@@ -167,13 +167,6 @@ def _combiner(
         (each[0], (0,) * (len(shape) - len(each[1])) + tuple(step * (n > 1) for n, step in zip(*each[1:], strict=True)))
         for each in (dst, *sources)
     )
-    if min(ours[1], default=0) < 0:
-        # The order of the elements is free, and turned round they may be contiguous.
-        turn = tuple(slice(None, None, -1 if step < 0 else 1) for step in ours[1])
-        turns: list[Any] = [(..., *turn[len(shape) - len(each[1]) :]) for each in sources]
-        return lambda array, arrays: _run(
-            settings, op, array[turn], [each[own] for each, own in zip(arrays, turns, strict=True)]
-        )
     if not sources:
         return lambda array, arrays: None
     if len(list(itertools.groupby(theirs))) > _MOST_LAYOUTS:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from kernels.elements import BFLOAT16, BOOL, INT32, Element
 from kernels.jit.functions import UserFunction
 from kernels.jit.routine import Task
-from kernels.odometer import coalesced, groups_of, memory_order, table_of, volume, walk
+from kernels.odometer import coalesced, groups_of, memory_order, table_of, turn_forward, volume, walk
 from kernels.operators.base import ACCUMULATORS
 from kernels.vector import (
     CACHE_LINE,
@@ -138,11 +138,12 @@ def elementwise(task: Task, op: str | UserFunction, out: Access, groups: tuple[O
     """Arguments: the table from `plan_elementwise`, the output, then every operand. The first group has just one."""
     table, start, addresses = task.pointer(), task.pointer(out.element), task.remaining()
     arrays = len(groups) + 1
-    length, cut, places, per_task, *rest = (table[index] for index in range(3 + 2 * arrays))
-    strides, counts = rest[:arrays], rest[arrays:]
+    length, cut, places, per_task, *rest = (table[index] for index in range(3 + 3 * arrays))
+    strides, origins, counts = rest[:arrays], rest[arrays : 2 * arrays], rest[2 * arrays :]
     first = task.index * per_task
     stop = minimum(first + per_task, places)
-    for _, (column, *offsets) in walk(table + (3 + 2 * arrays), arrays + 1, first, stop):
+    for _, (column, *walked) in walk(table + (3 + 3 * arrays), arrays + 1, first, stop):
+        offsets = list(map(operator.add, origins, walked))
         operands = []
         for index, group in enumerate(groups):
             own = functools.reduce(operator.add, counts[:index], addresses)
@@ -155,7 +156,10 @@ def plan_elementwise(
     shape: list[int], strides: list[list[int]], counts: list[int], item_bytes: int
 ) -> tuple[list[int], int, list[int]]:
     """(table, tasks, lane strides) for a non-empty output and groups of `counts` operands, with these `strides`."""
-    axes = coalesced([[shape[axis], 0] + [each[axis] for each in strides] for axis in memory_order(strides[0])])
+    axes = [[shape[axis], 0] + [each[axis] for each in strides] for axis in memory_order(strides[0])]
+    start = [0] * (2 + len(strides))
+    turn_forward(axes, 2, start)
+    axes = coalesced(axes)
     if not axes:
         axes.append([1, 0] + [item_bytes] * len(strides))
     place, cut = len(axes) - 1, max(1, TASK_BYTES // item_bytes)
@@ -168,5 +172,5 @@ def plan_elementwise(
     if crossing:  # a transposed operand: finish with its cache lines before moving along the row
         axes.append(axes.pop(crossing[-1]))
     places, per_task = volume(axes), max(1, TASK_BYTES // (cut * item_bytes))
-    table = [row[0], cut, places, per_task] + row[2:] + counts + table_of(axes, len(strides) + 1)
+    table = [row[0], cut, places, per_task] + row[2:] + start[2:] + counts + table_of(axes, len(strides) + 1)
     return table, groups_of(places, per_task), row[2:]

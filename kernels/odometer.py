@@ -44,6 +44,18 @@ def coalesced(axes: list[Axis]) -> list[Axis]:
     return merged
 
 
+def turn_forward(axes: list[Axis], lead: int, start: Axis) -> None:
+    """Reverse each axis whose item at `lead` is negative, so that it may join its neighbours and needs no shuffles.
+
+    The counters at the far ends, where the walk then begins, are added to `start`.
+    """
+    for axis in axes:
+        if axis[lead] < 0:
+            for counter in range(1, len(axis)):
+                start[counter] += (axis[0] - 1) * axis[counter]
+                axis[counter] *= -1
+
+
 def memory_order(strides: list[int]) -> list[int]:
     """The indices of axes from the longest stride to the shortest. Broadcast axes come first, and ties keep order."""
     order = strides[:0]

@@ -34,6 +34,7 @@ PLANS = {
     "pixels_down_rows": Case((3, 19, 1001, 3, 2), (1, 3)),
     "short_rows_far_apart": Case((300, 5, 2), (0, 2), np.s_[::-1, ::-1, ::-1]),
     "bundles": Case((203, 13), 1),
+    "bundles_of_long_rows": Case((21, 251), 1),
     "bundles_down_rows": Case((150, 21, 13), (0, 2)),
     "folded_bundles": Case((301, 3, 13), (0, 2)),
 }

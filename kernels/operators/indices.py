@@ -64,22 +64,23 @@ class ArgMax(Reducer):
         return self._total(run, best, earliest.value)
 
     def _track(self, run: Run) -> State:
-        """With a result in each lane, one pass can carry the offset along with the best so far."""
+        """One pass that carries the offset along with the best so far."""
         ranking, offsets = self._ranking, self.element.signed
         directly = self.element.is_float and not self.element.is_narrow
 
-        def merge(holder: State, challenger: State) -> State:
-            return select(ranking.beats(challenger[0], holder[0]), challenger, holder)
-
         def step(holder: State, elements: Value, offset: Value) -> State:
-            return merge(holder, (elements if directly else ranking.tied(elements), offset))
+            challenger = elements if directly else ranking.tied(elements)
+            return select(ranking.beats(challenger, holder[0]), (challenger, offset), holder)
+
+        def keyed(state: State) -> State:
+            return ranking.tied(state[0]) if directly else state[0], state[1]
 
         worst = ranking.decode(ranking.worst()) if directly else ranking.worst(tied=True)
-        best, offset = run.fold((worst, constant(0, offsets)), step, merge, offsets=offsets)
-        return self._total(run, ranking.tied(best) if directly else best, offset)
+        return self._total(run, *run.fold((worst, constant(0, offsets)), step, self.merge, then=keyed, offsets=offsets))
 
     def summarise(self, run: Run, total: State | None) -> State:
-        return self._locate(run, self._best(run)) if run.mixes_lanes else self._track(run)
+        # Narrow lanes cannot count along a row, and narrow floats' keys cost more than a second pass.
+        return self._locate(run, self._best(run)) if run.mixes_lanes and self.element.bits < 32 else self._track(run)
 
     def total_of(self, runs: Callable[[], Iterator[Run]], run_at: Callable[[Value], Run], before: State) -> State:
         """Reads only the winning run again, so sorted input costs no more than any other."""

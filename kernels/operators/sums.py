@@ -74,15 +74,17 @@ class PlainSum(Monoid):
         return total
 
 
-def _sum_by_halves(run: Run, element: Element) -> Value:
-    """The exact sum of 32-bit integers, without widening them: the high halves' sum restores what wraps round."""
+def _sum_by_halves(run: Run, element: Element, result: Element) -> Value:
+    """The sum of wide integers, without widening them: the high halves' sum restores what wraps round."""
+    half = element.bits // 2
     wrapped, highs = run.fold(
         (constant(0, element),) * 2,
-        lambda sums, elements: add_each(sums, (elements, elements >> 16)),
+        lambda sums, elements: add_each(sums, (elements, elements >> half)),
         add_each,
         zero_is_neutral=True,
     )
-    return (convert(highs, INT64) << 16) + convert((wrapped - (highs << 16)).view(element.unsigned), INT64)
+    lows = wrapped - (highs << half)  # a run is too short for this to reach the sign bit
+    return convert(highs.view(element.signed), result) * (1 << half) + convert(lows.view(element.signed), result)
 
 
 @dataclass(frozen=True)
@@ -135,8 +137,9 @@ class Sum(Reducer):
         )
 
     def summarise(self, run: Run, total: State | None) -> State:
-        if self.element.bits == 32 and not self.element.is_float:
-            return Sum.seed(self, _sum_by_halves(run, self.element))
+        spares_converting = self.element.bits == 64 and self.result.is_float and run.mixes_lanes
+        if not self.element.is_float and (self.element.bits == 32 or spares_converting):
+            return Sum.seed(self, _sum_by_halves(run, self.element, FLOAT64 if self.result.is_float else INT64))
         grouped, factor = self._groups(mixed=run.mixes_lanes), 1.0
         lane = INT32 if grouped and self._lane.bits < 32 else self._lane
 

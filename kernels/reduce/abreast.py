@@ -6,6 +6,7 @@ from typing import Any
 
 from kernels.elements import INT32, INT64
 from kernels.operators.base import State
+from kernels.reduce.plan import BUNDLE_VECTORS
 from kernels.reduce.runs import Pass, RunBase
 from kernels.reduce.source import Cursor
 from kernels.vector import (
@@ -41,8 +42,8 @@ def bundle_size() -> int:
 class BundleRun(RunBase):
     """`count` results, each with `height` short rows: a few are reduced at a time, and their lanes folded together.
 
-    A result has at most `Reducer.depth` vectors in all, and one row only if positions are needed. The `slack` elements
-    before `corner` can be read.
+    A result has at most `depth` vectors in all, or one row of up to BUNDLE_VECTORS, and one row only if positions are
+    needed. The `slack` elements before `corner` can be read.
     """
 
     corner: Cursor
@@ -54,6 +55,7 @@ class BundleRun(RunBase):
     slack: Operand
     lanes: int
     together: int
+    depth: int
     mixes_lanes = True
 
     @property
@@ -63,6 +65,27 @@ class BundleRun(RunBase):
     def first(self) -> Any:
         corners = (self.corner.moved(self.result_strides, minimum(at, self.count - 1)) for at in range(bundle_size()))
         return each(lambda *scalars: pack(scalars), *(corner.load() for corner in corners))
+
+    def _states(self, over: Pass, corners: list[Cursor], owns: list[Any]) -> tuple[State, ...]:
+        """A vector of states for each of some results. A row that outruns `depth` takes fresh accumulators in turn."""
+
+        def part(start: Value, length: Value) -> tuple[State, ...]:
+            held = [Var(over.fresh(self.lanes)) for _ in corners]
+            for row in loop(0, self.height):
+                for at, count in vectors(length, self.lanes):
+                    for state, corner, own in zip(held, corners, owns, strict=True):
+                        line = corner.moved(self.row_strides, row)
+                        state.value = over.along(
+                            state.value, line, start + at, self.lanes, count, own, slack=self.slack
+                        )
+            return tuple(over.close(state.value) for state in held)
+
+        if self.depth >= BUNDLE_VECTORS:
+            return part(constant(0), self.row_length)
+        merged, longest = Var((over.close(over.fresh(self.lanes)),) * len(corners)), self.depth * self.lanes
+        for start in loop(0, self.row_length, longest):
+            merged.value = tuple(map(over.merge, merged.value, part(start, minimum(self.row_length - start, longest))))
+        return tuple(merged.value)
 
     def _fold(self, over: Pass) -> State:
         size, together, fresh = bundle_size(), self.together, over.fresh(self.lanes)
@@ -81,16 +104,10 @@ class BundleRun(RunBase):
         apart = convert(self.count >= together, INT64)
         for place in loop(0, self.count, apart * (together - 1) + 1):
             first = minimum(place, self.count - 1 - apart * (together - 1))
-            held, corner = [Var(fresh) for _ in range(together)], self.corner.moved(self.result_strides, first)
+            corner = self.corner.moved(self.result_strides, first)
             corners = [corner.moved(self.result_strides, apart * at) for at in range(together)]
             owns = [tuple(room[first + apart * at] for room in given) for at in range(together)]
-            for row in loop(0, self.height):
-                for at, count in vectors(self.row_length, self.lanes):
-                    for state, corner, own in zip(held, corners, owns, strict=True):
-                        line = corner.moved(self.row_strides, row)
-                        state.value = over.along(state.value, line, at, self.lanes, count, own, slack=self.slack)
-            closed = [over.close(state.value) for state in held]
-            keep(first, fold_each(closed, over.merge, ordered=over.ordered, keep=share))
+            keep(first, fold_each(self._states(over, corners, owns), over.merge, ordered=over.ordered, keep=share))
         lanes = together * share
         states = [each(lambda room, at=at: (room + at).load(lanes), rooms) for at in range(0, size * share, lanes)]
         return fold_each(states, over.merge, ordered=over.ordered, share=share)

@@ -7,7 +7,7 @@ from kernels.operators import Reducer
 from kernels.operators.base import ACCUMULATORS
 from kernels.reduce import drivers
 from kernels.reduce.abreast import bundle_size
-from kernels.reduce.plan import ALONG, LONGEST_CELL, Traits
+from kernels.reduce.plan import ALONG, MOST_CHANNELS, Traits
 from kernels.reduce.source import Source
 from kernels.reduce.totals import Outcome, state_bytes
 from kernels.reduce.whole import reduce_whole
@@ -25,7 +25,7 @@ def traits_of(reducer: Reducer, item_bytes: int, target: Target) -> Traits:
             reducer.lanes(mixed=True),
             drivers.lanes_across(reducer, 1, 1),
             bundle_size(),
-            min(LONGEST_CELL, reducer.lanes(mixed=False) // 2),
+            min(MOST_CHANNELS, reducer.lanes(mixed=False)),
             reducer.depth,
             state_bytes(reducer),
             drivers.tile_capacity(reducer),

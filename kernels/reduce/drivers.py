@@ -15,7 +15,7 @@ from kernels.odometer import end_of, walk
 from kernels.operators import Reducer, Run, State
 from kernels.operators.indices import NO_INDEX
 from kernels.reduce.abreast import BundleRun, ColumnRun, bundle_size
-from kernels.reduce.plan import BUNDLES, Header
+from kernels.reduce.plan import BUNDLE_VECTORS, BUNDLES, Header
 from kernels.reduce.runs import row_total
 from kernels.reduce.source import Cursor, Source
 from kernels.reduce.totals import Outcome, Sink, Totals, state_bytes
@@ -165,7 +165,8 @@ def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: boo
         slack = column * apart // source.accesses[0].element.size if source.reads_gaps else 0
         rows = (height, job.row_strides, plan.length, maximum(slack, 0))
         together = 4 if reducer.cost == 1 and source.accesses[0].step == 1 else 2
-        return BundleRun(corner, count, job.bundle_strides, *rows, reducer.lanes(mixed=True), together)
+        depth = BUNDLE_VECTORS if one_run else reducer.depth  # one run's rows are short enough as they are
+        return BundleRun(corner, count, job.bundle_strides, *rows, reducer.lanes(mixed=True), together, depth)
 
     def groups(results: Value) -> Iterator[_Group]:
         """Whole blocks of columns, then the rest a register at a time."""

@@ -6,11 +6,13 @@ arithmetic in the subset of Python that Numba compiles, because calls inside `@n
 
 from typing import Any, NamedTuple
 
-from kernels.odometer import Axis, coalesced, groups_of, memory_order, table_of, volume
+from kernels.odometer import Axis, coalesced, groups_of, memory_order, table_of, turn_forward, volume
+from kernels.operators.base import ACCUMULATORS
 from kernels.vector.memory import PREFETCH_BYTES
 
 ALONG, BUNDLES = -1, 0  # as a plan's `cell`; a positive one is a `ColumnRun`'s
-LONGEST_CELL = 8
+LONGEST_CELL, MOST_CHANNELS = 8, 16
+BUNDLE_VECTORS = 64  # past this, a row pays for a fold of its own
 
 _TASK_BYTES = 128 << 10  # a task's fixed cost is about 30 ns, and this much takes 500 from the second-level cache
 _MOST_PIECES = 1 << 14
@@ -22,7 +24,6 @@ _NEAR_BYTES = 12 << 10  # a run of narrow rows; the next one is fetched beside i
 _CELL_ELEMENTS = 128  # in a run of cells, whose accumulators are merged without being widened
 _SCATTERED_ELEMENTS = 256  # in a result, from which it costs little to write results one by one
 _TILE_ROW_BYTES = 8 << 10
-_BUNDLE_VECTORS = 64  # past this, a row pays for a fold of its own
 
 
 class Traits(NamedTuple):
@@ -108,9 +109,9 @@ def plan_reduction(
     if traits.commutative:
         folded = [axes[axis] for axis in memory_order(strides[0]) if reduced[axis]]
         if not traits.positional:
-            _turn_forward(folded, start)
+            turn_forward(folded, 3, start)
     if volume(folded) >= _SCATTERED_ELEMENTS:
-        _turn_forward(kept, start)
+        turn_forward(kept, 3, start)
     kept, folded = coalesced(kept), coalesced(folded)
     if not folded:
         folded.append([1, 1, 0] + [1 << 62] * len(strides))
@@ -122,7 +123,10 @@ def plan_reduction(
     arrays, groups, shared = len(strides), groups_of(header.tiles, header.tiles_per_task), header.pieces > 1
     return Plan(
         cell,
-        cell != ALONG and header.lines == 1 and header.folds == 1 and not _is_tall(cell, header.height, traits),
+        cell != ALONG
+        and header.lines == 1
+        and header.folds == 1
+        and not _is_large(cell, header.height, header.length, traits),
         channels,
         lanes[:arrays],
         groups * header.pieces,
@@ -155,7 +159,7 @@ def _cell(kept: list[Axis], folded: list[Axis], traits: Traits) -> int:
         return 1
     if 1 < length <= LONGEST_CELL and stride == traits.item_bytes and _follows(across, folded[-1]):
         return length
-    if length > traits.row_lanes * min(traits.depth, _BUNDLE_VECTORS):
+    if length > traits.row_lanes * min(ACCUMULATORS * traits.depth, BUNDLE_VECTORS):
         return ALONG
     if volume(kept) < 4 and not (len(folded) > 1 and length < traits.row_lanes * 4 and folded[-2][0] >= 64):
         return ALONG
@@ -163,18 +167,11 @@ def _cell(kept: list[Axis], folded: list[Axis], traits: Traits) -> int:
     return 1 if length <= 3 or scattered else BUNDLES
 
 
-def _is_tall(cell: int, height: int, traits: Traits) -> bool:
-    """Whether a run has too many rows for the loops that keep no totals."""
-    return height > 1 if cell == BUNDLES else cell > 1 and (height > 3 or height * cell > traits.depth)
-
-
-def _turn_forward(axes: list[Axis], start: Axis) -> None:
-    """Walk reversed axes from their far ends, so that they may join their neighbours and need no shuffles."""
-    for axis in axes:
-        if axis[3] < 0:
-            for counter in range(1, len(axis)):
-                start[counter] += (axis[0] - 1) * axis[counter]
-                axis[counter] *= -1
+def _is_large(cell: int, height: int, row_length: int, traits: Traits) -> bool:
+    """Whether a run is too large for the lean loops, which keep no totals."""
+    if cell == BUNDLES:
+        return height > 1 or row_length > traits.depth * traits.row_lanes
+    return cell > 1 and (height > 3 or height * cell > traits.depth)
 
 
 def _number_densely(axes: list[Axis]) -> None:
@@ -261,12 +258,13 @@ def _across(
     kept: list[Axis], folded: list[Axis], cell: int, channels: int, start: Axis, traits: Traits
 ) -> tuple[Header, list[int]]:
     """As `_along`."""
-    elements, lanes, unit = volume(folded), traits.column_lanes, [1, 1, 0] + [0] * (len(kept[0]) - 3)
+    elements, unit = volume(folded), [1, 1, 0] + [0] * (len(kept[0]) - 3)
+    lanes = traits.bundle_size if cell == BUNDLES else traits.column_lanes
     row = unit if cell == 1 else folded.pop()
     # Runs go down the innermost axis, unless it is so short that they would do little but update their totals.
     level = _longest(folded) if folded and traits.commutative and folded[-1][0] < _STREAMS else len(folded) - 1
     down = folded.pop(level) if folded else unit
-    folds = 1 if channels > 1 else _folds(kept[-1], down, traits.bundle_size if cell == BUNDLES else lanes, traits)
+    folds = 1 if channels > 1 else _folds(kept[-1], down, lanes, traits)
     place = len(kept) - 1
     meagre = (kept[-1][0] * folds < 8 and down[0] <= 32) or (kept[-1][0] < 8 and kept[-1][0] * elements <= 128)
     if cell <= 1 and meagre and kept[_longest(kept)][0] >= 16:
@@ -285,10 +283,12 @@ def _across(
     tile = across[0]
     if folds == 1:
         # Tiles hold whole pixels, and the lanes that are left over after them need totals too.
-        grain, spare = (lanes, 0) if channels == 1 else (2 * traits.most_channels * channels, lanes)
-        most = min(traits.tile_capacity - spare, _TILE_ROW_BYTES // traits.item_bytes)
-        if lines == 1 and beside == 1 and not _is_tall(cell, height, traits):
-            most = _TASK_BYTES // result_bytes  # no totals are kept
+        grain, spare = (lanes, 0) if channels == 1 else (4 * channels, lanes)
+        most = _TILE_ROW_BYTES // (row[0] * traits.item_bytes)
+        if lines == 1 and beside == 1:
+            most = _TASK_BYTES // result_bytes
+        if lines > 1 or _is_large(cell, height, row[0], traits):
+            most = min(most, traits.tile_capacity - spare)
         most = max(grain, most // beside)
         if volume(kept) <= most and elements < 2 * _PIECE_ROWS and across[0] * result_bytes >= 4 * _TASK_BYTES:
             most = max(grain, across[0] // 2)  # too few rows for pieces, so threads share the columns
