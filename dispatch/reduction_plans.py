@@ -63,6 +63,9 @@ def prepare(
 
     item_bytes = sum(element.size for element in leaves(elements))
     traits = traits_of(reducer, item_bytes, settings.target)
+    if len(axes) > 1 and not (reducer.exact or steps):
+        # Calls in @njit have no kernels for channels, and over several axes they could not give the same bits.
+        traits = traits._replace(most_channels=1)
     plan = plan_reduction(
         list(shape), list(map(list, strides)), reduced, list(steps or dense_steps(kept, list(strides[0]))), traits
     )

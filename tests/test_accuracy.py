@@ -200,3 +200,10 @@ def test_a_mean_down_columns_does_not_drift():
 def test_nan_wins_in_every_order(target):
     for order in itertools.permutations([9, NAN, 2]):
         assert np.isnan([dispatch.reduce(order, "max"), *dispatch.reduce(order, "minmax")]).all()
+
+
+@pytest.mark.parametrize(("dtype", "usual", "odd"), [("uint8", 255, 254), ("int8", -128, -127), ("bool", 1, 0)])
+def test_the_variance_of_bytes_that_are_nearly_constant(target, dtype, usual, odd):
+    x = np.full(3_000_001, usual, dtype)
+    x[12345] = odd
+    assert dispatch.reduce(x, "var") == pytest.approx((x.size - 1) / x.size**2, rel=1e-15, abs=0)

@@ -55,3 +55,20 @@ def test_an_empty_axis_has_no_tiles():
 
 def test_an_operator_keeps_its_order_in_each_tile():
     assert dispatch.block_reduce(np.arange(7), lambda left, right: right, 3).tolist() == [2, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "block", "channels"),
+    [("mean", "float32", (2, 2), 3), ("var", "float64", (9, 3), 2), ("sum", "bfloat16", (40, 8), 5)],
+)
+def test_images_with_their_channels_last(target, op, dtype, block, channels):
+    tiled = telling_sample(np.random.default_rng(0), (3, block[0], 301, block[1], channels), dtype, op, 1e-4)
+    image = guarded_view(tiled.reshape(3 * block[0], -1, channels), "end")
+    assert_meets(dispatch.block_reduce(image, op, block, axis=(0, 1)), expect(tiled, op, (1, 3)))
+
+
+@pytest.mark.parametrize("block", [(64, 2), (64, 8), (300, 7), (3, 8)])
+def test_tiles_of_the_largest_bytes_do_not_overflow(block):
+    x = np.full((2 * block[0], 70 * block[1]), 255, np.uint8)
+    assert (dispatch.block_reduce(x, "sum", block) == 255 * block[0] * block[1]).all()
+    assert not dispatch.block_reduce(x, "var", block).any()

@@ -255,7 +255,9 @@ def test_segments_of_any_length(target, op, rng):
         check_scan(result, x, op, offsets=offsets, **options)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((400_000,), 0), ((50_000,), 0), ((120_000, 3), 0), ((4, 900, 37), 1), ((5, 5000), 1)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((400_000,), 0), ((50_000,), 0), ((120_000, 3), 0), ((4, 900, 37), 1), ((5, 5000), 1)]
+)
 def test_segments_along_any_axis_and_across_threads(shape, axis, rng):
     x = sample(rng, shape, "f4")
     for typical in (40, 40_000):

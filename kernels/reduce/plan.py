@@ -230,7 +230,8 @@ def _power_of_two(count: int) -> int:
 def _folds(across: Axis, down: Axis, lanes: int, traits: Traits) -> int:
     """How many narrow rows to read as one, so that together they fill whole vectors."""
     folds = 1
-    if traits.commutative and _follows(down, across):
+    # Up to a cell's length, columns add in the order that interleaved channels do, and so give the same bits.
+    if traits.commutative and _follows(down, across) and down[0] > LONGEST_CELL:
         while (folds * across[0] % lanes or folds * across[0] < lanes) and folds * across[0] < 4 * lanes:
             if 2 * folds * across[0] > traits.tile_capacity or (8 if folds * across[0] < 8 else 32) * folds > down[0]:
                 break
