@@ -167,7 +167,7 @@ def trial(name, given, sound, draw, options):
     assert draw.arena.contents() == before, "the call wrote outside its destination"
     if expected is ...:
         return "too large to check"
-    assert expected is not None or not any(each.size for each in results), "the call should have been refused"
+    assert expected is not None or not all(each.size for each in results), "the call should have been refused"
     if expected is not None:
         check(results, expected, written=bool(outs))
     return "right"

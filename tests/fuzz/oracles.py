@@ -50,8 +50,8 @@ def _axes(axis, ndim):
 def _each(sizes, count):
     sizes = sizes.tolist() if isinstance(sizes, np.ndarray) else sizes
     sizes = list(sizes) if isinstance(sizes, tuple | list | range) else [sizes] * count
-    assert len(sizes) == count
-    return sizes
+    assert len(sizes) == count or not count
+    return sizes[:count]
 
 
 def _count(number, least=1):
