@@ -62,6 +62,28 @@ def test_only_the_vector_layer_and_the_compiler_touch_llvm():
     assert {module.split(".")[1] for module in importers("llvmlite", "kernels")} == {"vector", "jit"}
 
 
+def test_each_library_has_its_private_interfaces_used_in_one_place():
+    documented = {"numba", "numba.extending", "numpy", "numpy.typing", "ml_dtypes", "dask.array", "dask.array.overlap"}
+    private = {
+        (library, module)
+        for module, names in IMPORTS.items()
+        for name in names - documented
+        if (library := name.partition(".")[0]) in ("numba", "numpy", "ml_dtypes", "dask")
+    }
+    private |= {
+        (found, module) for module in SOURCES for found in re.findall(r"\b(numba|np|da)\.(?:core|_)", SOURCES[module])
+    }
+    assert private == {
+        ("numba", "kernels.jit.backend"),
+        ("numpy", "kernels.jit.cpython"),
+        ("dask", "dispatch.dask_arrays.folds"),
+    }
+
+
+def test_no_module_imports_the_package_that_gathers_it():
+    assert [module for module, names in IMPORTS.items() if "dispatch" in names] == ["dispatch.__main__"]
+
+
 def test_layers_look_only_down():
     upward = [
         (module, name)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
-from dask.array.overlap import ensure_minimum_chunksize, overlap
+from dask.array.overlap import overlap
 
 from dispatch.arrays import Array, as_array, one_axis
 from dispatch.dask_arrays.blocks import in_task, known_shape, meta, refuse_out, without_empty_chunks
@@ -88,10 +88,15 @@ def lazy_reduce_window(
         if options["mode"] != "constant" and x.numblocks[axis] > 1:
             x, sweeps[axis] = _padded(x, axis, sweep, options["mode"])
         if x.numblocks[axis] > 1 and (depth := min(sweep.span, x.shape[axis]) - 1):
-            x, depths[axis] = x.rechunk({axis: ensure_minimum_chunksize(depth, x.chunks[axis])}), (0, depth)
+            depths[axis] = depth
+    # Dask first joins the chunks that are shorter than the depth.
+    extended = overlap(x, {axis: (0, depth) for axis, depth in depths.items()}, "none") if depths else x
+    owned = [
+        (*(size - depths.get(axis, 0) for size in sizes[:-1]), sizes[-1]) for axis, sizes in enumerate(extended.chunks)
+    ]
     shares = [
         [_share(sweep, *bounds) for bounds in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
-        for sweep, sizes in zip(sweeps, x.chunks, strict=True)
+        for sweep, sizes in zip(sweeps, owned, strict=True)
     ]
     geometry: dict[str, Any] = {
         argument: [getattr(sweep, field) for sweep in sweeps]
@@ -99,5 +104,4 @@ def lazy_reduce_window(
     }
     task = partial(_window_block, partial(reduce_window, op=op, **geometry, **options), dtype, shares)
     chunks = tuple(tuple(share.outputs for share in along) for along in shares)
-    extended = overlap(x, depths, "none", allow_rechunk=False) if depths else x
     return without_empty_chunks(extended.map_blocks(task, chunks=chunks, meta=meta(x.ndim, dtype), token="windows"))

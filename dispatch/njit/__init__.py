@@ -13,6 +13,9 @@ from kernels.jit import backend
 from kernels.jit.fingerprint import leads_to
 
 _CALLS = (reduce, combine, scan, rolling)
+# Inlined, a call often lets Numba drop the atomic reference counts on its arguments, which cost 12 ns an array. The
+# caller's `fastmath` would be inherited, and with it the checks for NaN could go.
+_OPTIONS = {"forceinline": True, "fastmath": False}
 
 
 def _register(function: Callable[..., Any]) -> None:
@@ -22,8 +25,7 @@ def _register(function: Callable[..., Any]) -> None:
         return calls.implementation(function, arguments, keywords)
 
     implementation.__name__ = function.__name__  # for Numba's messages
-    # Inlined, a call often lets Numba drop the atomic reference counts on its arguments, which cost 12 ns an array.
-    overload(function, jit_options={"forceinline": True}, prefer_literal=True, strict=False)(implementation)
+    overload(function, jit_options=_OPTIONS, prefer_literal=True, strict=False)(implementation)
 
 
 def _guards_for(function: Callable[..., Any]) -> Any:

@@ -27,8 +27,6 @@ from kernels.vector.context import Unit, emitting, unit
 Library = Any  # Numba's CodeLibrary
 Emit = Callable[[str], None]  # fills the current module, given a name that no other module has
 
-compiler_lock = global_compiler_lock
-
 _TOOLCHAIN = (numba.__version__, llvmlite.__version__, sys.version, binding.get_process_triple(), int(numba.config.OPT))
 _libraries: dict[str, Library] = {}
 _object_code: dict[str, bytes] = {}
@@ -40,9 +38,15 @@ process = (ctypes.c_int64 * 2)(0, id(np.ndarray))  # first, a count of the refus
 binding.add_symbol(PROCESS_SYMBOL, ctypes.addressof(process))
 
 if sys.platform != "win32":  # a child forked in the middle of a compile would inherit the lock, held for ever
-    os.register_at_fork(
-        before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
-    )
+    _release = global_compiler_lock.release
+    os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release)
+
+
+def compiler_lock() -> Any:
+    """Numba's lock. A daemon thread that holds it when Python exits is stopped, and so never gives it up."""
+    if sys.is_finalizing() and not global_compiler_lock._lock.acquire(blocking=False):
+        raise RuntimeError("Python is exiting, and has stopped a thread in the compiler; no new kernel can be loaded")
+    return global_compiler_lock
 
 
 @cache
@@ -124,7 +128,7 @@ def load(emit: Emit, target: Target, module: str, description: str) -> tuple[Lib
     """
     host.runnable_target(target.name)
     name = "kernel_" + store.key_for(module, repr((description, target, _TOOLCHAIN)))
-    with compiler_lock:
+    with compiler_lock():
         if name not in _libraries:
             _read_or_compile(emit, name, target)
         return _libraries[name], name
@@ -133,10 +137,13 @@ def load(emit: Emit, target: Target, module: str, description: str) -> tuple[Lib
 @uninterrupted()
 def compile_scalar_function(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
     """Numba's result of compiling a user's function, with NumPy's error model."""
+    if numba.config.DISABLE_JIT:
+        raise TypeError("NUMBA_DISABLE_JIT is set")
     compiled = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
     defaults, missing = function.__defaults__ or (), function.__code__.co_argcount - len(argument_types)
     argument_types += tuple(map(numba.types.Omitted, defaults[-missing:] if missing > 0 else ()))
-    compiled.compile(argument_types)
+    with compiler_lock():
+        compiled.compile(argument_types)
     return compiled.overloads[argument_types]
 
 
@@ -154,14 +161,14 @@ def call_scalar_function(compiled: Any, arguments: list[Any]) -> tuple[Any, Any]
 
 def address(library: Library, symbol: str) -> int:
     """Where `symbol` of a loaded library is in this process."""
-    with compiler_lock:
+    with compiler_lock():
         return int(library.get_pointer_to_function(symbol))
 
 
 def assembly(emit: Emit, name: str, target: Target) -> str:
     """The assembly of what `emit` builds, for any target of any architecture."""
     architecture = target.architecture or host.ARCHITECTURE
-    with compiler_lock:
+    with compiler_lock():
         module, _ = emit_module(emit, name, target)
         optimise(module, architecture)
         return str(_machine(architecture).emit_assembly(module))
@@ -200,7 +207,7 @@ class Parcel:
 
 
 def _parcel(name: str, target: str, symbol: str, object_code: bytes) -> Parcel:
-    with compiler_lock:
+    with compiler_lock():
         if name not in _parcels:
             _parcels[name] = Parcel(name, target, symbol, object_code)
         return _parcels[name]
@@ -215,7 +222,9 @@ def parcel_of_function(function: Callable[..., Any], signature: Any, description
     """A function of this package as a C function, from disk or compiled by Numba. It gives 0 if it raises."""
     name = "function_" + store.key_for(__name__, repr((description, _codegen().magic_tuple(), _TOOLCHAIN)))
     if not (stored := store.read(name)):
-        compiled = numba.cfunc(signature, error_model="numpy")(function)
+        compiled = numba.cfunc(signature, error_model="numpy", forceinline=False, fastmath=False)(
+            function
+        )  # or inherited
         stored = compiled.native_name, _object_code_in(compiled._library.serialize_using_object_code())
         store.write(name, stored)
     return _parcel(name, GENERIC.name, *stored)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from numpy._core._multiarray_umath import _ARRAY_API
+from numpy._core._multiarray_umath import _ARRAY_API, __cpu_features__
 
 from kernels.elements import INT32, INT64, UINT8
 from kernels.vector import Pointer, Value, Var, constant, convert, loop, repeat, stack
@@ -28,6 +28,7 @@ allocate_for_good = _api("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ct
 _new_builtin = _api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
 _capsule_pointer = _api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 NUMPY_FUNCTIONS = ctypes.cast(_capsule_pointer(_ARRAY_API, None), ctypes.POINTER(ctypes.c_void_p))
+NUMPY_CPU_FEATURES = __cpu_features__
 ARRAY_SCALAR = NUMPY_FUNCTIONS[60]  # PyArray_Scalar
 
 

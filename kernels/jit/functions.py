@@ -65,7 +65,7 @@ class UserFunction:
 
     def is_straight(self, *arguments: Types, returns: Types, lanes: int) -> bool:
         """Whether the function becomes a few vector instructions that cannot raise, and so is harmless on any lanes."""
-        with backend.compiler_lock:
+        with backend.compiler_lock():
             return _is_straight(self, arguments, returns, lanes, unit().target)
 
     def __call__(self, *arguments: Any, returns: Types = None) -> Any:

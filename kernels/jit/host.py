@@ -3,8 +3,8 @@
 from functools import cache
 
 from llvmlite import binding
-from numpy._core._multiarray_umath import __cpu_features__
 
+from kernels.jit.cpython import NUMPY_CPU_FEATURES
 from kernels.targets import TARGETS, Target
 
 ARCHITECTURE = binding.get_process_triple().split("-")[0].replace("arm64", "aarch64")
@@ -14,7 +14,7 @@ ARCHITECTURE = binding.get_process_triple().split("-")[0].replace("arm64", "aarc
 def features() -> frozenset[str]:
     """The CPU's features, in LLVM's spelling."""
     if ARCHITECTURE == "aarch64":  # LLVM's list leaves out half precision there
-        return frozenset({"neon", "fullfp16"} if __cpu_features__["ASIMDHP"] else {"neon"})
+        return frozenset({"neon", "fullfp16"} if NUMPY_CPU_FEATURES["ASIMDHP"] else {"neon"})
     if ARCHITECTURE == "x86_64":
         return frozenset(name for name, present in binding.get_host_cpu_features().items() if present)
     return frozenset()
