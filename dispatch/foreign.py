@@ -59,14 +59,15 @@ def _tensor_bits(dtype: Any) -> tuple[Any, np.dtype[Any]] | None:
 
 
 def _tensor(x: Any, argument: str) -> NDArray[Any]:
-    if not x.is_cpu:
-        raise TypeError(f"{argument} is a tensor on the device {x.device}, not in CPU memory; pass {argument}.cpu()")
     try:
-        x = x.detach() if x.requires_grad else x
-        x = x.resolve_neg() if x.is_neg() else x
-        bits = _tensor_bits(x.dtype)
+        x, bits = x.detach() if x.requires_grad else x, _tensor_bits(x.dtype)
         array: NDArray[Any] = x.view(bits[0]).numpy().view(bits[1]) if bits else x.numpy()
     except (TypeError, RuntimeError) as error:
+        if not x.is_cpu:
+            where = f"on the device {x.device}, not in CPU memory"
+            raise TypeError(f"{argument} is a tensor {where}; pass {argument}.cpu()") from None
+        if x.is_neg():
+            return _tensor(x.resolve_neg(), argument)
         raise TypeError(f"{argument} is a {x.layout} {x.dtype} tensor that NumPy cannot view: {error!s:.200}") from None
     return array
 

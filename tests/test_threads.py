@@ -201,6 +201,44 @@ print(every_family() == before)
     assert run(FAMILIES + script) == ["True"] * 8
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
+def test_ctrl_c_stops_slow_functions_and_long_passes():
+    """Signals that arrive during one launch are answered once, so only a call that is cut up sees a sixth."""
+    script = """
+import math
+def slow(left, right):
+    for _ in range(100):
+        left = math.sin(left)
+    return left < right
+def count(*_):
+    seen.append(1)
+    if len(seen) == 6:
+        raise KeyboardInterrupt
+signal.signal(signal.SIGPROF, count)
+before, few = every_family(), np.random.default_rng(0).random(2**22, np.float32)
+many = np.broadcast_to(np.float32(1), 2**36)
+for call, given in [
+    (lambda x: dispatch.combine(x.copy(), x, slow), few),
+    (lambda x: dispatch.scan(x, slow), few),
+    (lambda x: dispatch.segment_reduce(x, slow, np.arange(0, len(x) + 1, 64)), few),
+    (lambda x: dispatch.run_length(x, equal=slow), few),
+    (lambda x: dispatch.argsort(x, slow), few),
+    (lambda x: dispatch.block_reduce(x, "var", len(x) // 4), many),
+    (lambda x: dispatch.reduce_by_key(x, "sum", x), many[: 2**32]),
+]:
+    call(given[:4096])
+    seen = []
+    signal.setitimer(signal.ITIMER_PROF, 0.03, 0.03)
+    try:
+        call(given)
+    except KeyboardInterrupt:
+        print("stopped", flush=True)
+    signal.setitimer(signal.ITIMER_PROF, 0)
+print(every_family() == before)
+"""
+    assert run(FAMILIES + script) == ["stopped"] * 7 + ["True"]
+
+
 def test_ctrl_c_while_a_kernel_compiles_or_loads(tmp_path):
     """It arrives at the worst moment: while LLVM is calling back into Python."""
     script = """
@@ -247,9 +285,29 @@ def test_calls_at_interpreter_exit():
     script = """
 def keep_calling():
     while True:
-        dispatch.reduce(x, "sum")
-atexit.register(lambda: print(works(), dispatch.reduce(x, lambda left, right: right) == x[-1]))
-dispatch.reduce(x, "sum")
+        every_family()
+atexit.register(lambda: print(every_family() == before, dispatch.reduce(x, lambda left, right: right) == x[-1]))
+before = every_family()
 threading.Thread(target=keep_calling, daemon=True).start()
 """
-    assert run(script) == ["True"] * 2
+    assert run(FAMILIES + script) == ["True"] * 2
+
+
+def test_a_finaliser_does_not_wait_for_a_compile_that_will_never_end():
+    """Python stops daemon threads before it drops the modules. Kernels that are already loaded still run."""
+    script = """
+import builtins
+from kernels.jit import backend
+class Late:
+    def __del__(self, reduce=dispatch.reduce, x=x, write=os.write, failure=RuntimeError):
+        write(1, b"%d " % reduce(x, "max"))
+        try:
+            reduce(x, "min")
+        except failure:
+            write(1, b"refused")
+dispatch.reduce(x, "max")
+builtins.late, held = Late(), threading.Event()
+threading.Thread(target=lambda: (backend.compiler_lock().acquire(), held.set(), time.sleep(999)), daemon=True).start()
+held.wait()
+"""
+    assert run(script) == ["3999999", "refused"]
