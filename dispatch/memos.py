@@ -21,13 +21,13 @@ def _identify(value: Any) -> tuple[Any, ...] | None:
     """A tuple that is equal only for arguments that no call can tell apart, or None."""
     if type(value) is FunctionType:
         return (UserFunction.of(value),)
+    if type(value) is Operator:
+        identity = () if value.identity is None else _identify(value.identity)
+        return None if identity is None else (UserFunction.of(value.fn), bool(value.commutative), identity)
     if isinstance(value, _UNCHANGING):
         return type(value), value
     if isinstance(value, _NUMBERS):
         return type(value), value.tobytes() if isinstance(value, np.generic) else repr(value)  # -0.0 is not 0.0
-    if type(value) is Operator:
-        identity = () if value.identity is None else _identify(value.identity)
-        return None if identity is None else (UserFunction.of(value.fn), bool(value.commutative), identity)
     return (UserFunction.of(value),) if callable(value) else None
 
 

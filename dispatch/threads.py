@@ -33,6 +33,8 @@ def job(routine: Routine, tasks: int, work_bytes: int, threads: int) -> Job:
 
     def run_in_batches(*arguments: object) -> int:
         nonlocal rounds
+        if rounds * workers >= tasks:
+            return launch(sharing, 0, tasks, *arguments)
         status = first = 0
         while first < tasks:
             stop, began = min(first + rounds * workers, tasks), perf_counter()

@@ -274,3 +274,14 @@ def test_scratch_memory_is_bounded(op):
             assert tracemalloc.get_traced_memory()[1] < 8 << 20
         finally:
             tracemalloc.stop()
+
+
+def test_an_out_whose_elements_share_memory_is_refused():
+    x, out = np.ones((3, 4)), np.zeros(8)
+    with pytest.raises(ValueError, match=r"out has strides \(0,\)"):
+        dispatch.reduce(x, "sum", 0, out=np.lib.stride_tricks.as_strided(out, (4,), (0,)))
+    with pytest.raises(ValueError, match="out holds arrays that share memory"):
+        dispatch.reduce(x, "minmax", 0, out=(out[:4], out[3:7]))
+    assert not out.any()
+    dispatch.reduce(x, "minmax", 0, out=(out[::2], out[1::2]))
+    assert out.all()

@@ -74,10 +74,8 @@ class BundleRun(RunBase):
             for row in loop(0, self.height):
                 for at, count in vectors(length, self.lanes):
                     for state, corner, own in zip(held, corners, owns, strict=True):
-                        line = corner.moved(self.row_strides, row)
-                        state.value = over.along(
-                            state.value, line, start + at, self.lanes, count, own, slack=self.slack
-                        )
+                        vector = (corner.moved(self.row_strides, row), start + at, self.lanes, count, own)
+                        state.value = over.along(state.value, *vector, slack=self.slack)
             return tuple(over.close(state.value) for state in held)
 
         if self.depth >= BUNDLE_VECTORS:
@@ -140,12 +138,10 @@ class ColumnRun(RunBase):
         """A row, in parts. LLVM takes a vector apart lane by lane at a branch, unless its width is a power of two."""
         cursor, lanes, cell = self.top.moved(self.row_strides, row), self.lanes, self.cell
         cursor.prefetch(lanes * cell, self.lookahead)
+        if self.count is None and self.tall:
+            return [(cursor + place * lanes).load(lanes) for place in range(cell)]
         if self.count is None:
-            return (
-                [(cursor + place * lanes).load(lanes) for place in range(cell)]
-                if self.tall
-                else [cursor.load(lanes * cell)]
-            )
+            return [cursor.load(lanes * cell)]  # which LLVM has its own ways to deal out
         parts = 1 << (cell - 1).bit_length()
         return split(cursor.load(lanes * parts, self.count * cell), parts)[:cell]
 

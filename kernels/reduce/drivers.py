@@ -85,8 +85,8 @@ class _Job:
         plan, first = self.plan, group * self.plan.tiles_per_task
         stop = minimum(first + plan.tiles_per_task, plan.tiles)
         for number, (at, column, *offsets) in walk(self._kept, self._counters, first, stop):
-            width = minimum(plan.tile, plan.columns - column)
-            yield _Tile(number, self._origin.moved(offsets), at + plan.output_offset, width)
+            results = minimum(plan.tile, plan.columns - column)
+            yield _Tile(number, self._origin.moved(offsets), at + plan.output_offset, results)
 
     def lines(self, tile: _Tile, band: Value) -> Iterator[tuple[Cursor, Value, Value]]:
         """The cursor, position and first row of each line in one band of the reduced axes."""
@@ -102,10 +102,8 @@ class _Job:
         stride = self.plan.output_stride
         results = self._sink.finish(total, self.plan.elements, self.ddof)
         if self._may_find_nothing:
-            missing = results == NO_INDEX
-            with when(
-                any_lane(missing if count is None else missing & first_lanes(count, results.lanes)), likely=False
-            ):
+            missing = (results == NO_INDEX) & first_lanes(results.lanes if count is None else count, results.lanes)
+            with when(any_lane(missing), likely=False):
                 give(1)
         self._sink.store(results, width(total), tile.at + column * stride, count, stride)
 
@@ -148,7 +146,10 @@ def tile_capacity(reducer: Reducer) -> int:
 
 
 def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: bool, channels: int) -> None:
-    """Many results at a time, one a lane. `cell` is BUNDLES, or a `ColumnRun`'s. With `one_run`, no total is kept."""
+    """Many results at a time, one a lane. With `one_run`, no total is kept.
+
+    `cell` is BUNDLES, or with `channels` says how a `ColumnRun`'s elements lie.
+    """
     job, reducer = _Job(task, source, outcome), outcome.reducer
     plan, lanes = job.plan, lanes_across(reducer, cell, source.accesses[0].step)
     piece = job.index % plan.pieces
@@ -182,9 +183,8 @@ def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: boo
     for tile in job.tiles(job.index // plan.pieces):
         if one_run:
             for group in groups(tile.width):
-                total = reducer.summarise(
-                    run_at(tile.cursor, group, constant(1) if cell == BUNDLES else plan.height, 0), None
-                )
+                height = constant(1) if cell == BUNDLES else plan.height  # a constant spares bundles a loop
+                total = reducer.summarise(run_at(tile.cursor, group, height, 0), None)
                 job.write(spread(total, group.lanes), tile, group.column, group.count)
             continue
         capacity = tile_capacity(reducer)

@@ -28,9 +28,7 @@ class Source:
     @property
     def reads_gaps(self) -> bool:
         """Whether a vector may hold what lies between an array's rows, as no user's function would see it."""
-        return self.access == Access(self.accesses[0].element, 1, self.accesses[0].swapped) and not (
-            self.transform or self.hides_filler
-        )
+        return not (self.transform or self.hides_filler) and self.access.step == 1
 
     def cursor(self, starts: Sequence[Pointer], strides: Sequence[Operand]) -> Cursor:
         """A cursor on each array's first element, with the bytes between its lanes."""
