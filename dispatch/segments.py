@@ -18,12 +18,11 @@ from dispatch.reduction_plans import prepare
 from dispatch.selection import Settings, current
 from dispatch.threads import job
 from kernels.elements import Element, element_of
-from kernels.jit.routine import Routine
 from kernels.operators import OPERATORS
 from kernels.reduce.totals import Outcome
 from kernels.segments.offsets import INVALID
 from kernels.segments.plan import plan_segments
-from kernels.segments.reduce import Segmented, reduce_columns, reduce_rows
+from kernels.segments.reduce import Segmented, segments_routine
 from kernels.vector import each, leaves
 
 _ONLY: dict[Any, int] = {"first": 0, "last": -1}
@@ -159,7 +158,7 @@ class Reduction:
         source, only = source_of(self.op, self.stored, plan.lane_strides, widened), _ONLY.get(self.op)
         outcome = Outcome(reducer, results, seeded)
         form = Segmented(source, outcome, positions.accesses, None if reducer.skip_nan else only)
-        routine = Routine(reduce_columns if plan.loop else reduce_rows, target, (form, plan.lanes))
+        routine = segments_routine(form, plan, target)
         run = job(routine, plan.tasks, plan.work_bytes * reducer.cost, self.settings.threads).run
         return partial(run, np.array(plan.table, np.int64)), plan.longest
 
@@ -172,7 +171,7 @@ class Reduction:
             if status & INVALID:
                 refuse(given[first:stop], positions.length)
             starts, ends = bounds_of(given[first:stop])
-            for index in np.flatnonzero(ends - starts > longest).tolist():
+            for index in _longer_than(longest, starts, ends, in_order=stop == first + 1):
                 self._fill_one(given[:first], given[stop:], seeds, ddof, index, int(starts[index]), int(ends[index]))
 
         return Kernel(launch, (*seeds, ddof, longest, *positions.numbers), finish)
@@ -196,3 +195,11 @@ class Reduction:
 
 
 _reduction = lru_cache(maxsize=1024)(Reduction)
+
+
+def _longer_than(longest: int, starts: Array, ends: Array, *, in_order: bool) -> Any:
+    """The numbers of such segments. If they are in order, each holds a multiple of `longest`, and few need a look."""
+    if not in_order:
+        return np.flatnonzero(ends - starts > longest).tolist()
+    found = np.unique(ends.searchsorted(np.arange(0, ends[-1], longest, dtype=ends.dtype), side="right"))
+    return found[ends[found] - starts[found] > longest].tolist()

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import dispatch
 from tests.folds import check_scan, random_offsets
@@ -43,10 +45,20 @@ def test_runs_that_span_tasks(dtype, rng):
     check_runs(dispatch.run_length(np.ones(200_000, dtype)), np.ones(200_000, dtype))
 
 
-@pytest.mark.parametrize("layout", ["every_second", "reversed", "swapped", "field"])
-def test_keys_in_any_layout(layout, rng):
-    keys = keys_in_runs(rng, 500, 3, "f4")
-    check_runs(dispatch.run_length(LAYOUTS[layout](keys)), keys)
+@settings(max_examples=25)
+@given(
+    lengths=st.lists(st.sampled_from([1, 1, 2, 31, 32, 33, 63, 64, 65, 500]), min_size=1, max_size=12),
+    dtype=st.sampled_from(["f4", "i8", "u1"]),
+    layout=st.sampled_from(["c", "every_second", "reversed", "swapped", "field"]),
+    seed=st.integers(0, 1000),
+)
+def test_any_runs_in_any_layout(lengths, dtype, layout, seed):
+    rng = np.random.default_rng(seed)
+    keys = np.repeat(sample(rng, len(lengths), dtype, specials=0.3), lengths)
+    x, offsets, held = sample(rng, len(keys), "i4"), offsets_of(keys), LAYOUTS[layout](keys)
+    check_runs(dispatch.run_length(held), keys)
+    assert_identical(dispatch.reduce_by_key(x, "minmax", held)[1][0], np.minimum.reduceat(x, offsets[:-1]))
+    check_scan(dispatch.scan_by_key(x, "sum", held), x, "sum", offsets=offsets)
 
 
 def test_dates_are_keys_and_each_missing_one_is_a_run():
@@ -66,7 +78,10 @@ def test_equal_compares_neighbours_in_order(target, rng):
 
     keys = np.cumsum(rng.integers(-2, 10, 1001))
     check_runs(dispatch.run_length(keys, equal=close_after), keys, close_after)
-    check_runs(dispatch.run_length([3, 3, 4], equal=never_zero), np.array([3, 3, 4]))
+    for keys in (np.array([3, 3, 4]), keys_in_runs(rng, 5000, 700, "i8") | 1):
+        check_runs(dispatch.run_length(keys, equal=never_zero), keys)
+    with pytest.raises(ValueError, match="raised"):
+        dispatch.run_length(np.r_[keys, 0], equal=never_zero)
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((100_000,), 0), ((500, 20), 0), ((3, 500), 1)])

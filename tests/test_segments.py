@@ -1,8 +1,11 @@
 import contextlib
 import itertools
+import math
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import dispatch
 from tests import folds
@@ -97,12 +100,26 @@ def test_sums_of_every_length(target, rng):
     check(dispatch.segment_reduce(guarded(x, "start"), "sum", offsets, out=out), x, "sum", offsets[:-1], offsets[1:])
 
 
-@pytest.mark.parametrize("op", ["argmax", "var", "last"])
-def test_segments_that_overlap_in_any_order(op, rng):
-    for shape in [(3000,), (200, 5)]:
-        x, (starts, ends) = sample(rng, shape, "f8"), np.sort(rng.integers(0, shape[0] + 1, (2, 40)), 0)
-        ends[::3] = np.minimum(starts[::3] + rng.integers(0, 5, 14), shape[0])
-        check(dispatch.segment_reduce(x, op, starts, ends.astype("u2")), x, op, starts, ends)
+@settings(max_examples=40)
+@given(
+    lengths=st.lists(st.sampled_from([0, 0, 1, 2, 3, 8, 15, 16, 17, 40, 300]), min_size=1, max_size=20),
+    others=st.lists(st.sampled_from([1, 2, 3, 9]), max_size=2),
+    op=st.sampled_from(OPS),
+    dtype=st.sampled_from(["f4", "f8", "f2"]),
+    layout=st.sampled_from(list(LAYOUTS)),
+    flags=st.tuples(st.booleans(), st.booleans()),
+    seed=st.integers(0, 1000),
+)
+def test_any_segments_shape_and_layout(lengths, others, op, dtype, layout, flags, seed):
+    rng, (skipna, scattered), axis = np.random.default_rng(seed), flags, seed % (len(others) + 1)
+    offsets, length = np.cumsum([0, *lengths]), sum(lengths)
+    x = values_for(rng, op, (*others[:axis], length, *others[axis:]), dtype, specials=0.02)
+    starts = rng.integers(0, length - np.array(lengths) + 1) if scattered else offsets[:-1]
+    ends = (starts + lengths).astype("u2")
+    with dispatch.use(dispatch.targets()[seed % len(dispatch.targets())]):
+        cuts = (starts, ends) if scattered else (offsets,)
+        actual = dispatch.segment_reduce(LAYOUTS[layout](x), op, *cuts, axis=axis, skipna=skipna)
+    check(actual, x, op, starts, ends, axis, skipna)
 
 
 @pytest.mark.parametrize("layout", list(LAYOUTS))
@@ -112,6 +129,24 @@ def test_any_layout_and_axis(layout, rng):
         offsets = random_offsets(rng, x.shape[axis], 4, empties=False)
         actual = dispatch.segment_reduce(LAYOUTS[layout](x), "max", offsets, axis=axis)
         assert_identical(actual, np.maximum.reduceat(x, offsets[:-1], axis))
+
+
+@pytest.mark.parametrize("op", ["sum", "argmin", "first"])
+def test_short_rows_share_their_bundles(target, op, rng):
+    for shape, typical in [((37, 4), 2), ((21, 19), 3), ((2, 5, 90), 2), ((9, 700), 400), ((3, 1), 1)]:
+        x, offsets = guarded(sample(rng, shape, "f4", specials=0.1), "end"), random_offsets(rng, shape[-1], typical)
+        actual = dispatch.segment_reduce(x, op, offsets, axis=-1, skipna=True)
+        check(actual, x, op, offsets[:-1], offsets[1:], -1, skipna=True)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_narrow_rows_are_read_several_at_once(op, rng):
+    turn, targets = OPS.index(op), dispatch.targets()
+    for columns, dtype, skipna in [(2 + turn % 4, FLOATS[turn % 3], turn % 2 == 0), (3, TYPES[turn], turn % 2 == 1)]:
+        x = guarded(values_for(rng, op, (200, columns), dtype, specials=0.03), "end")
+        offsets = random_offsets(rng, len(x), 12, empties=False)
+        with dispatch.use(targets[(turn + columns) % len(targets)]):
+            check(dispatch.segment_reduce(x, op, offsets, skipna=skipna), x, op, offsets[:-1], offsets[1:], 0, skipna)
 
 
 def test_one_segment_and_one_element(rng):
@@ -211,6 +246,25 @@ def test_a_bad_offset_is_found_in_every_position():
         offsets[place] += 2
         with pytest.raises(ValueError, match=f"segment {place - (place == 69_999)} "):
             dispatch.segment_reduce(np.ones(70_000), "sum", offsets)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((6,), 0), ((6, 3), 0), ((50, 6), 1), ((0, 6), 1)])
+@pytest.mark.parametrize("function", [dispatch.segment_reduce, dispatch.segment_scan])
+def test_a_repeated_call_checks_its_offsets_again(function, shape, axis):
+    x = np.ones(shape)
+    for bad in ([1, 2, 4, 6], [0, 2, 4, 5], [0, 4, 2, 6], [0, 9, 9, 6], [0, -1, 4, 6]):
+        function(x, "sum", np.array([0, 2, 4, 6]), axis=axis)
+        with pytest.raises(ValueError, match="offsets"):
+            function(x, "sum", np.array(bad), axis=axis)
+
+
+def test_a_repeated_call_notices_an_empty_segment():
+    x, gcd = np.array([12, 18, 5]), dispatch.Operator(math.gcd, identity=0)
+    for offsets, right in [([0, 2, 3], [6, 5]), ([0, 0, 3], [0, 1]), ([0, 1, 3], [12, 1])]:
+        assert_identical(dispatch.segment_reduce(x, gcd, np.array(offsets)), right)
+    dispatch.segment_reduce(x, "first", np.array([0, 2, 3]))
+    with pytest.raises(ValueError, match="empty segment"):
+        dispatch.segment_reduce(x, "first", np.array([0, 0, 3]))
 
 
 def test_fuzzed_arguments_give_the_right_sums_or_a_clear_error(rng):

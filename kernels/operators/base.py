@@ -94,6 +94,11 @@ class Reducer(ABC):
     def result(self) -> Any:
         """The Element of what `finish` gives, or a tuple of them."""
 
+    @property
+    def may_be_slow(self) -> bool:
+        """Whether a step can take any time, so that tasks must be short for Ctrl-C, and no work be done twice."""
+        return False
+
     def lanes(self, *, mixed: bool) -> int:
         """How many elements a step should get; `mixed` as in `Run.mixes_lanes`."""
         return min(lanes_of(element) for element in leaves(self.element))

@@ -65,6 +65,10 @@ class Custom(Monoid):
         working = self._working
         return self.function.is_straight(working, working, returns=working, lanes=self.lanes(mixed=True))
 
+    @property
+    def may_be_slow(self) -> bool:
+        return not self.vectorises
+
     def lanes(self, *, mixed: bool) -> int:
         return lanes_of(self._presence)
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kernels.elements import INT64, UINT8
-from kernels.jit.routine import Task
+from kernels.jit.routine import Routine, Task
 from kernels.operators import Monoid, State
+from kernels.operators.base import Run
 from kernels.reduce.abreast import ColumnRun, bundle_size
 from kernels.reduce.drivers import tile_capacity
 from kernels.reduce.runs import row_total
@@ -18,15 +19,19 @@ from kernels.reduce.totals import Outcome, Sink, Totals, state_bytes
 from kernels.segments.bundles import SegmentsRun, by_lane
 from kernels.segments.cursors import Pair
 from kernels.segments.offsets import INVALID, Offsets, misfits
-from kernels.segments.plan import SEGMENT_WEIGHT
-from kernels.segments.tracks import Track, Tracks
+from kernels.segments.plan import FEW_SEGMENTS, SEGMENT_WEIGHT, Plan
+from kernels.segments.stacks import StackRun
+from kernels.segments.tracks import ROWS, Track, Tracks
+from kernels.targets import Target
 from kernels.vector import (
     Access,
+    Operand,
     Value,
     Var,
     any_lane,
     constant,
     either,
+    first_lanes,
     give,
     loop,
     mask_bits,
@@ -95,15 +100,22 @@ class _Work:
         length = minimum(end - start, 1)
         return start if self._form.only == 0 else end - length, length
 
-    def results(self, total: State, length: Value) -> Any:
+    def results(self, total: State, length: Value, row_start: Operand = 0) -> Any:
         """The results of segments of this `length`."""
         reducer, results = self.reducer, self.sink.finish(total, length, self._ddof)
         if reducer.positional:
-            results = minimum(results, self.plan.length)
+            results = minimum(results - row_start, self.plan.length)
         elif reducer.skip_nan and isinstance(reducer, Monoid) and not self._form.outcome.seeded:
             plain = replace(reducer, skip_nan=False)  # the greatest of nothing is -inf; of NaNs alone, NaN
             results = select(length == 0, plain.lower(plain.identity()), results)
         return spread(results, width(total))
+
+
+def segments_routine(form: Segmented, plan: Plan, target: Target) -> Routine:
+    """The kernel that runs a plan's tasks."""
+    if plan.loop > 0:
+        return Routine(reduce_columns, target, (form, plan.lanes, plan.stacked))
+    return Routine(reduce_rows if plan.loop == ROWS else reduce_short_rows, target, (form, plan.lanes))
 
 
 def reduce_rows(task: Task, form: Segmented, lanes: int) -> None:
@@ -116,10 +128,41 @@ def reduce_rows(task: Task, form: Segmented, lanes: int) -> None:
             for whole in either(count == size, likely=True):
                 extents.value = work.extents(first, size, None if whole else count)
             starts, lengths = extents.value
-            results = work.results(_bundle_total(work, track, starts, lengths, count, lanes), lengths)
-            for whole in either(count == size, likely=True):
-                work.sink.store(results, size, track.at + first, None if whole else count)
+            _bundle(work, track, first, count, starts, lengths, lanes)
     give(work.status.value)
+
+
+def reduce_short_rows(task: Task, form: Segmented, lanes: int) -> None:
+    """Like `reduce_rows`, for rows that have few segments and lie end to end: a bundle runs on into the next rows."""
+    work, size = _Work(task, form, rows=True), bundle_size()
+    segments, length = work.stop, work.plan.length
+    # A row's segments, then as many from the rows after it as a bundle can reach.
+    starts, lengths, row_starts = (stack(INT64, FEW_SEGMENTS + size) for _ in range(3))
+    for at in loop(0, segments):
+        (starts[at], lengths[at]), row_starts[at] = work.extents(at), 0
+    for at in loop(0, size):
+        starts[segments + at], lengths[segments + at] = starts[at], lengths[at]
+        row_starts[segments + at] = row_starts[at] + length
+    advance = constant(size) % segments
+    for track in work.tracks:
+        phase, top = Var(0), Var(0)
+        for first in loop(0, track.width * segments, size):
+            count, at = minimum(track.width * segments - first, size), phase.value
+            rows = (row_starts + at).load(size) + top.value
+            own = select(first_lanes(count, size, INT64), (lengths + at).load(size), 0)
+            _bundle(work, track, first, count, (starts + at).load(size) + rows, own, lanes, rows)
+            top.value += row_starts[at + size]
+            phase.value = at + advance - select(at + advance >= segments, segments, 0)
+    give(work.status.value)
+
+
+def _bundle(
+    work: _Work, track: Track, first: Value, count: Value, starts: Value, lengths: Value, lanes: int, rows: Operand = 0
+) -> None:
+    """Reduce `count` segments, of `rows` that start so far along the track, into the results from `first` on."""
+    results = work.results(_bundle_total(work, track, starts, lengths, count, lanes), lengths, rows)
+    for whole in either(count == starts.lanes, likely=True):
+        work.sink.store(results, starts.lanes, track.at + first, None if whole else count)
 
 
 def _bundle_total(work: _Work, track: Track, starts: Value, lengths: Value, count: Value, lanes: int) -> State:
@@ -128,7 +171,7 @@ def _bundle_total(work: _Work, track: Track, starts: Value, lengths: Value, coun
     short = select(is_long, 0, lengths)
     total = Var(spread(reducer.identity(), size))
     with when(any_lane(short != 0)):
-        run = SegmentsRun(track.cursor, work.plan.length, count, short, lanes, origin=starts)
+        run = SegmentsRun(track.cursor, track.width * work.plan.length, count, short, lanes, origin=starts)
         total.value = select(short == 0, total.value, reducer.summarise(run, None))
     with when(any_lane(is_long)):
         totals = Totals.at(stack(UINT8, size * state_bytes(reducer)), reducer, size)
@@ -145,22 +188,29 @@ def _bundle_total(work: _Work, track: Track, starts: Value, lengths: Value, coun
     return total.value
 
 
-def reduce_columns(task: Task, form: Segmented, lanes: int) -> None:
-    """Segments of rows, with a column in each lane of a `Pair` of vectors that have `lanes` each."""
+def reduce_columns(task: Task, form: Segmented, lanes: int, stacked: int) -> None:
+    """Segments of rows, with a column in each lane of a `Pair` of vectors that have `lanes` each.
+
+    `stacked` is as in the `Plan`.
+    """
     work, reducer = _Work(task, form, rows=False), form.outcome.reducer
     capacity, height = tile_capacity(reducer), min(_STREAMS, reducer.depth)
     totals = Totals.at(stack(UINT8, capacity * state_bytes(reducer)), reducer, capacity)
     for track in work.tracks:
+        columns = constant(stacked) if stacked else track.width
         for segment in loop(work.first, work.stop):
             start, length = work.extents(segment)
             work.status.value |= select(length > work.longest, SOME_LEFT_OUT, 0)
             for row in loop(0, select(length > work.longest, 0, maximum(length, 1)), height):
                 top = track.cursor.moved(work.row_strides, start + row)
                 rows = minimum(length - row, height)
-                for place in loop(0, track.width, 2 * lanes):
-                    pair, total = Pair.at(place, track.width, lanes), Var(spread(reducer.identity(), 2 * lanes))
+                for place in loop(0, columns, 2 * lanes):
+                    pair, total = Pair.at(place, columns, lanes), Var(spread(reducer.identity(), 2 * lanes))
                     with when(rows > 0, likely=True):
-                        run = ColumnRun(pair.of(top), 2 * lanes, None, rows, work.row_strides, origin=start + row)
+                        run: Run = ColumnRun(pair.of(top), 2 * lanes, None, rows, work.row_strides, origin=start + row)
+                        if stacked:
+                            room = (work.plan.length - start - row) * columns
+                            run = StackRun(top, room, stacked, 2 * lanes, height, rows, origin=start + row)
                         total.value = reducer.summarise(run, None)
                     with when(row > 0):
                         total.value = reducer.merge((totals + place).load(2 * lanes), total.value)

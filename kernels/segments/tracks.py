@@ -12,7 +12,7 @@ from kernels.odometer import Axis, coalesced, groups_of, memory_order, table_of,
 from kernels.reduce.source import Cursor, Source
 from kernels.vector import Value, minimum
 
-ROWS = 0  # as a plan's `loop`; a positive one is the number of columns in each vector of a `Pair`
+ROWS, SHORT_ROWS = 0, -1  # as a plan's `loop`; a positive one is the number of columns in each vector of a `Pair`
 
 
 class Header(NamedTuple):
@@ -45,6 +45,11 @@ def loop_for(shape: list[int], strides: list[int], axis: int, columns: int, most
     while lanes >= max(2, columns):
         lanes //= 2
     return lanes
+
+
+def lie_end_to_end(others: list[Axis], length: int, strides: list[list[int]], axis: int) -> bool:
+    """Whether rows of this `length` follow one another in every input, so that many can be read as one."""
+    return others[-1][3:] == [length * each[axis] for each in strides]
 
 
 def table_for(header: Header, lane_strides: list[int], row_strides: list[int], others: list[Axis]) -> list[int]:
