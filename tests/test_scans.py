@@ -86,6 +86,14 @@ def test_short_rows_of_every_length(target, reverse, rng):
         check_scan(dispatch.scan(guarded(x, side), "sum", 1, out=out, **options), x, "sum", 1, **options)
 
 
+def test_segments_of_short_rows(target, rng):
+    for length in (1, 2, 5, 12, 19, 32):
+        x, offsets = sample(rng, (70, length), "f4"), random_offsets(rng, length, 3)
+        check_scan(dispatch.segment_scan(x, "sum", offsets, axis=1), x, "sum", 1, offsets=offsets)
+        keys = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        check_scan(dispatch.scan_by_key(x, "sum", keys, axis=1), x, "sum", 1, offsets=offsets)
+
+
 def test_views_whose_axes_do_not_merge(rng):
     volume = sample(rng, (6, 7, 20, 21), "i8")
     for x in (volume[1:, 2:, 1:-1, 2:], volume.transpose(2, 0, 3, 1), np.broadcast_to(volume[:, :1], volume.shape)):

@@ -14,8 +14,7 @@ from kernels.rolling.kernel import rolling_routine
 from kernels.rolling.statistics import Statistic
 from kernels.scan.assignment import Scan
 from kernels.scan.choice import scan_routine, traits_of
-from kernels.scan.plan import SHORT_ROWS
-from kernels.segments.tracks import ROWS
+from kernels.segments.tracks import ROWS, SHORT_ROWS
 from kernels.vector import Access, Pointer, Value, constant
 from kernels.vector.context import target
 

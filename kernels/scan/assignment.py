@@ -43,7 +43,7 @@ class Assignment:
         pieces = self.plan.pieces
         self.groups = select(pieces > 1, self.plan.tracks, task.index + 1)  # a track in pieces is a group of its own
         self.group, self.piece = task.index % self.groups, constant(0)
-        if reducer.running.vectorises:
+        if not reducer.may_be_slow:
             # Pieces are taken in order, whichever thread comes, so the one before has always been begun.
             ticket = Var(task.index)
             with when(pieces > HALVES):
@@ -54,6 +54,11 @@ class Assignment:
         """Where a piece starts and stops."""
         start = piece * self.plan.piece_size
         return start, minimum(start + self.plan.piece_size, self.plan.length)
+
+    def heads_of_a_track(self) -> Iterator[Value]:
+        """Loop over the positions where a scan starts afresh, in order."""
+        stretches = self.cuts.stretches(constant(0), self.plan.length) if self.cuts else [(constant(0),)]
+        return (start for start, *_ in stretches)
 
     def tracks(self) -> Iterator[tuple[Cursor, Any, Value]]:
         """Loop over the task's tracks: each one's elements, outputs and width."""

@@ -9,8 +9,9 @@ from kernels.reduce.totals import state_bytes
 from kernels.scan.assignment import Scan
 from kernels.scan.columns import scan_columns, widest_tile
 from kernels.scan.fills import for_scanning
-from kernels.scan.plan import SHORT_ROWS, Traits
+from kernels.scan.plan import Traits
 from kernels.scan.rows import scan_rows
+from kernels.segments.tracks import SHORT_ROWS
 from kernels.targets import Target
 from kernels.vector.context import planning
 
@@ -28,7 +29,7 @@ def traits_of(reducer: Reducer, item_bytes: int, target: Target) -> Traits:
             widest_tile(reducer),
             reducer.cost,
             reducer.exact,
-            reducer.running.vectorises,
+            reducer.may_be_slow,
         )
 
 

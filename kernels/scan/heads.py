@@ -1,6 +1,7 @@
 """Where segments begin along a row: a bit for each element, which is set at a segment's head."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from kernels.elements import UINT8, UINT64
@@ -43,14 +44,15 @@ class _Bits:
 
 
 class EveryRow:
-    """The heads of short rows of one `length` that lie end to end. Their flags repeat after `length` bytes."""
+    """The heads of at most so many short `rows` that lie end to end. Their flags repeat after `length` bytes."""
 
-    def __init__(self, length: Value, block: int) -> None:
-        self._bits, self._length = _Bits(8 * LONGEST_SHORT_ROW + block), length
+    def __init__(self, length: Value, rows: Value, block: int, in_a_row: Callable[[], Iterable[Value]]) -> None:
+        self._bits, self._length = _Bits(9 * LONGEST_SHORT_ROW + block), length
         self._phase, self._advance = Var(0), constant(block // 8) % length
         self._bits.clear()
-        for head in loop(0, 8 * length + block, length):
-            self._bits.set(head)
+        for row in loop(0, minimum(8 * length + block, rows * length), length):
+            for head in in_a_row():
+                self._bits.set(row + head)
 
     def rewind(self, start: Value) -> None:
         self._phase.value = 0

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 from kernels.jit.entry import SHARE_BYTES
 from kernels.odometer import dense_steps, groups_of, volume
-from kernels.segments.tracks import ROWS, Header, loop_for, other_axes, table_for
+from kernels.segments.tracks import SHORT_ROWS, Header, lie_end_to_end, loop_for, other_axes, table_for
 from kernels.vector import CACHE_LINE
 from kernels.vector.memory import PREFETCH_BYTES
 
-SHORT_ROWS = -1  # as a plan's `loop`
 LONGEST_SHORT_ROW = 32
 HALVES = 2  # pieces that need no relay
 
@@ -23,7 +22,7 @@ _NEAR_BYTES = 3 << 20  # prefetching columns costs up to 40% below this, and gai
 _ENOUGH_ROWS, _ENOUGH_TILES = 8, 2  # cutting costs a row a fifth more time, and a tile a half
 _LONGEST_TASK_BYTES = 64 << 20  # Ctrl-C waits for a task
 _PIECE_ROWS = 64
-_TURN_ELEMENTS = 2048  # in a task of an operator that may be very slow, for the sake of Ctrl-C
+_TURN_ELEMENTS, _TURN_ROWS = 2048, 8  # in a task of an operator that may be very slow, for the sake of Ctrl-C
 _NARROWEST_SHARE_BYTES = 1 << 10  # of a row, for threads that share the columns
 
 
@@ -36,7 +35,7 @@ class Traits(NamedTuple):
     tile_capacity: int
     cost: int  # as `Reducer.cost`
     exact: bool  # whether the cuts leave the results' bits alone
-    divisible: bool  # whether reducing a piece of a row takes much less time than scanning it
+    may_be_slow: bool
 
 
 class Plan(NamedTuple):
@@ -58,39 +57,23 @@ def plan_scan(
     others, row_strides = other_axes(shape, strides, steps, axis), [sign * each[axis] for each in strides]
     columns, slabs = others[-1][0], volume(others[:-1])
     loop, tile, lane_strides = loop_for(shape, strides[0], axis, columns, traits.column_lanes), 1, row_strides
-    shares = slabs * columns  # tracks that threads can have without cutting any
     total_bytes = slabs * columns * length * traits.item_bytes
-    work_bytes, task_bytes = _COST * traits.cost * total_bytes, _TURN_ELEMENTS * traits.item_bytes
-    if traits.divisible:  # an even number of tasks, whatever the threads: short rows' cuts change their bits
-        task_bytes = groups_of(total_bytes, groups_of(total_bytes, 2 * _TASK_BYTES) * 2)
+    # An even number of tasks, whatever the threads: short rows' cuts change their bits.
+    task_bytes = groups_of(total_bytes, groups_of(total_bytes, 2 * _TASK_BYTES) * 2)
+    task_bytes = _TURN_ELEMENTS * traits.item_bytes if traits.may_be_slow else task_bytes
     short = min(LONGEST_SHORT_ROW, 2 * traits.column_lanes + 4)  # a longer row does better with a tail of its own
+    row_bytes, piece = (columns if loop > 0 else 1) * traits.item_bytes, length
     if loop > 0:
-        tile, lane_strides = _columns_in_tile(columns, length, slabs, 2 * loop, threads, traits), others[-1][3:]
-        shares = slabs * max(1, columns * traits.item_bytes // _NARROWEST_SHARE_BYTES)
-    elif length <= short and not segmented and others[-1][3:] == [length * each[axis] for each in strides]:
+        shares = slabs * max(1, row_bytes // _NARROWEST_SHARE_BYTES)
+        piece, lane_strides = _piece(length, row_bytes, shares, True, segmented, threads, traits), others[-1][3:]
+        tile = _columns_in_tile(columns, piece, slabs, 2 * loop, threads if piece == length else 1, traits)
+    elif length <= short and lie_end_to_end(others, length, strides, axis):
         loop, tile = SHORT_ROWS, min(columns, groups_of(task_bytes, length * traits.item_bytes))
+    else:
+        piece = _piece(length, row_bytes, slabs * columns, False, segmented, threads, traits)
+    if traits.may_be_slow and loop != SHORT_ROWS:
+        piece = min(length, groups_of(_TURN_ELEMENTS, tile * _TURN_ROWS) * _TURN_ROWS)
 
-    # Where the cuts change the results' bits, they follow from the shape alone.
-    row_bytes = (columns if loop > 0 else 1) * traits.item_bytes
-    piece = max(_PIECE_ROWS, _TASK_BYTES // row_bytes // _PIECE_ROWS * _PIECE_ROWS)
-    enough = threads if traits.exact else _ENOUGH_TILES if loop > 0 else _ENOUGH_ROWS
-    needless = shares >= enough or length < _FEWEST_PIECES * piece
-    needless = needless or (row_bytes >= CACHE_LINE and length * row_bytes < _CACHED_BYTES)
-    if not traits.divisible:
-        piece = (
-            length if loop == SHORT_ROWS else min(length, groups_of(_TURN_ELEMENTS, tile * _PIECE_ROWS) * _PIECE_ROWS)
-        )
-    elif needless and length * min(row_bytes, _NARROWEST_SHARE_BYTES) <= _LONGEST_TASK_BYTES:
-        halved = shares == 1 and loop != SHORT_ROWS and (loop == ROWS or row_bytes >= CACHE_LINE)
-        halved = halved and enough > 1 and total_bytes >= _HALVED_BYTES
-        # The first piece is the longer, as the second's thread must reduce it too.
-        piece = (
-            min(length, groups_of(length * (8 if segmented else 9), 16 * _PIECE_ROWS) * _PIECE_ROWS)
-            if halved
-            else length
-        )
-    elif loop > 0:
-        tile = _columns_in_tile(columns, piece, slabs, 2 * loop, 1, traits)
     tracks, pieces = slabs * groups_of(columns, tile), groups_of(length, piece)
     per_task = groups_of(task_bytes, tile * length * traits.item_bytes) if pieces == 1 else 1
     # While it scans a piece, a thread fetches the one that it is likely to reduce next.
@@ -99,9 +82,9 @@ def plan_scan(
         lookahead = 0
     header = Header(length, sign * steps[axis], columns, tile, tracks, per_task, pieces, piece, lookahead)
     tasks, table = groups_of(tracks, per_task) * pieces, table_for(header, lane_strides, row_strides, others)
-    slots = (tasks if pieces > HALVES else 0) if traits.divisible else (tracks if pieces > 1 else 0)
+    slots = (tracks if pieces > 1 else 0) if traits.may_be_slow else (tasks if pieces > HALVES else 0)
     relay_bytes = CACHE_LINE + slots * slot_bytes(tile, max(1, 2 * loop), traits.state_bytes) if slots else 0
-    return Plan(loop, lane_strides, tasks, work_bytes, relay_bytes, table)
+    return Plan(loop, lane_strides, tasks, _COST * traits.cost * total_bytes, relay_bytes, table)
 
 
 def slot_bytes(tile: Any, lanes: int, state_bytes: int) -> Any:
@@ -109,10 +92,33 @@ def slot_bytes(tile: Any, lanes: int, state_bytes: int) -> Any:
     return (((tile + (lanes - 1)) & -lanes) * state_bytes + (2 * CACHE_LINE - 1)) & -CACHE_LINE
 
 
+def _piece(
+    length: int, row_bytes: int, shares: int, across: bool, segmented: bool, threads: int, traits: Traits
+) -> int:
+    """How much of a track's `length` a task takes, where threads could have so many `shares` without cutting any.
+
+    Where the cuts change the results' bits, they follow from the shape alone.
+    """
+    if traits.may_be_slow:
+        return length
+    piece = max(_PIECE_ROWS, _TASK_BYTES // row_bytes // _PIECE_ROWS * _PIECE_ROWS)
+    enough = threads if traits.exact else _ENOUGH_TILES if across else _ENOUGH_ROWS
+    wide, track_bytes = row_bytes >= CACHE_LINE, length * row_bytes
+    cached = length < _FEWEST_PIECES * piece or (wide and track_bytes < _CACHED_BYTES)
+    if (shares < enough and not cached) or length * min(row_bytes, _NARROWEST_SHARE_BYTES) > _LONGEST_TASK_BYTES:
+        return piece
+    if shares == 1 < enough and track_bytes >= _HALVED_BYTES and (wide or not across):
+        sixteenths = 8 if segmented else 9  # the second piece's thread must reduce the first too, from its last head
+        return min(length, groups_of(length * sixteenths, 16 * _PIECE_ROWS) * _PIECE_ROWS)
+    return length
+
+
 def _columns_in_tile(columns: int, length: int, slabs: int, lanes: int, threads: int, traits: Traits) -> int:
     """As many as possible, short of leaving a thread idle or making a task long. No result's bits depend on it."""
     row_bytes = columns * traits.item_bytes
     fewest = groups_of(columns, traits.tile_capacity)
+    if traits.may_be_slow:
+        fewest = max(fewest, groups_of(columns, _TURN_ELEMENTS // _TURN_ROWS))
     tiles = max(fewest, groups_of(length * row_bytes, _LONGEST_TASK_BYTES))
     if slabs < 4 * threads and _COST * traits.cost * length * row_bytes >= SHARE_BYTES:
         tiles = groups_of(tiles, threads) * threads

@@ -3,7 +3,7 @@
 A piece is first reduced, which brings it into the cache. It then publishes the total up to its end, and is scanned.
 The totals are merged left to right whichever thread does it, so they have the same bits for any number of threads.
 Of just two pieces, the second reduces the first for itself, and nothing is handed on.
-Where reducing a piece would take as long as scanning it, the pieces are just scanned in turn.
+An operator that may be slow reduces nothing: its pieces are just scanned in turn.
 """
 
 from collections.abc import Callable, Iterator
@@ -53,7 +53,7 @@ class Relay:
         """Loop over the task's pieces of the track, with `totals` set to all before them. The body moves those on."""
         work = self._work
         self.clear(self.totals)
-        if not work.reducer.running.vectorises:
+        if work.reducer.may_be_slow:
             yield from self._in_turn()
             return
         self._receive(summarise)

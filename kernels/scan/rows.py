@@ -36,7 +36,7 @@ _MOST_STEPS = 16  # vectors in a block
 
 
 def scan_rows(task: Task, scan: Scan, backward: bool, short: bool) -> None:
-    """Scan rows one by one or, if they are `short`, many as one row of equal segments."""
+    """Scan rows one by one or, if they are `short`, many as one row of segments."""
     work = Assignment(task, scan)
     running = work.reducer.running
     lanes = running.lanes(mixed=False) if running.vectorises else 1
@@ -46,10 +46,12 @@ def scan_rows(task: Task, scan: Scan, backward: bool, short: bool) -> None:
         lanes = min(MOST_SPANNED, lanes)
     # A block without heads starts from zero, not from the total before it, and so can afford twice the roundings.
     size = lanes * min(_MOST_STEPS, running.depth * (1 if work.cuts and not work.reducer.exact else 2))
-    heads: Heads | None = work.cuts.heads(work.plan.length) if work.cuts else None
+    heads: Heads | None = None
     if short:
         size = LONGEST_BLOCK  # the rows' own lengths bound the roundings
-        heads = EveryRow(work.plan.length, size)
+        heads = EveryRow(work.plan.length, work.plan.tile, size, work.heads_of_a_track)
+    elif work.cuts:
+        heads = work.cuts.heads(work.plan.length)
 
     for cursor, outputs, rows in work.tracks():
         length = rows * work.plan.length
