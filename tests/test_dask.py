@@ -234,3 +234,8 @@ def test_a_cluster_of_two_processes():
         tasks_run = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert len(tasks_run) == 2
     assert all(tasks_run.values())
+
+
+def test_an_empty_array_with_long_axes():
+    x = da.ones((1019, 662, 0), chunks=(340, 221, 1))
+    assert dispatch.scan(x, "sum", 1).compute().shape == dispatch.rolling(x, "sum", 7, 2).compute().shape == x.shape

@@ -37,6 +37,11 @@ def without_empty_chunks(x: da.Array) -> da.Array:
     return x
 
 
+def lazy(x: Any) -> da.Array:
+    """An array in memory as one chunk. Left to choose chunks, Dask divides by zero for some empty shapes."""
+    return da.from_array(x, chunks=-1)
+
+
 def meta(ndim: int, dtype: Any) -> Any:
     """What tells Dask the type of a result, so that it need not try the task out."""
     return np.empty((0,) * ndim, dtype)

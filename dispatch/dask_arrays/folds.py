@@ -10,7 +10,7 @@ import numpy as np
 from dask.array.reductions import cumreduction
 
 from dispatch.arrays import Array, as_array, axes_of, one_axis
-from dispatch.dask_arrays.blocks import in_task, known_shape, meta, refuse_out, without_empty_chunks
+from dispatch.dask_arrays.blocks import in_task, known_shape, lazy, meta, refuse_out, without_empty_chunks
 from dispatch.dask_arrays.summaries import Custom, Parts, Position, Summary, as_tuple, computed, summary_for
 from dispatch.operators import Operator, resolve
 from dispatch.reduction import reduce
@@ -108,7 +108,7 @@ def _operands(x: Any, op: Any, names: Collection[str]) -> tuple[Any, str | Opera
         return x, op
     if isinstance(op, str):
         raise TypeError(f"x is a tuple of arrays, which needs an Operator, not op={op!r}")
-    arrays = [each if isinstance(each, da.Array) else da.from_array(as_array(each)) for each in x]
+    arrays = [each if isinstance(each, da.Array) else lazy(as_array(each)) for each in x]
     if len({known_shape(each) for each in arrays}) > 1:
         raise ValueError(f"x holds arrays of different shapes: {[each.shape for each in arrays]}")
     chunks = without_empty_chunks(next(each for each in x if isinstance(each, da.Array))).chunks
@@ -209,7 +209,7 @@ def lazy_scan(x: Any, op: Any, axis: Any, exclusive: bool, reverse: bool, dtype:
     nothing = _each(lambda array: np.empty(shape if 0 in shape else (0,) * len(shape), array.dtype), x)
     natural, wanted = (scan(nothing, op, axis, exclusive=exclusive, dtype=each, **options) for each in (None, dtype))
     if 0 in shape:
-        return _each(da.from_array, wanted)
+        return _each(lazy, wanted)
 
     flip = _along(axis, slice(None, None, -1 if reverse else None))
     x = _each(lambda array: without_empty_chunks(array)[flip], x)

@@ -10,7 +10,7 @@ import numpy as np
 from dask.array.overlap import overlap
 
 from dispatch.arrays import Array, as_array, one_axis
-from dispatch.dask_arrays.blocks import in_task, known_shape, meta, refuse_out, without_empty_chunks
+from dispatch.dask_arrays.blocks import in_task, known_shape, lazy, meta, refuse_out, without_empty_chunks
 from dispatch.rolling import rolling
 from dispatch.windows import reduce_window
 from kernels.window.program import Sweep
@@ -24,7 +24,7 @@ def lazy_rolling(x: da.Array, op: Any, window: Any, axis: Any, out: Any, **optio
     # A call with no results checks the arguments and gives the type.
     nothing = rolling(np.empty(shape if 0 in shape else (0,) * x.ndim, x.dtype), op, window, axis, **options)
     if 0 in shape:
-        return da.from_array(nothing)
+        return lazy(nothing)
     after = (int(window) - 1) // 2 if options["center"] else 0
     depth = tuple(min(side, shape[axis] - 1) for side in (int(window) - 1 - after, after))
     task = partial(in_task, partial(rolling, op=op, window=window, axis=axis, **options))

@@ -71,7 +71,10 @@ def near_misses(draw, value):
         frozen, retyped = value.view(), value.view(draw.pick(*_TYPES_BY_SIZE[value.itemsize]))
         frozen.flags.writeable = False
         inside = draw.arena.overlapping(value.shape, value.dtype) if value.dtype.kind != "b" else value
-        return [value[1:], value.T, value[::-1], value[:0], frozen, np.ma.array(value), (value, value), retyped, inside]
+        bits = value.view(f"u{value.itemsize}")  # which, unlike a narrow float, NumPy can give new strides
+        shared = np.lib.stride_tricks.as_strided(bits, strides=(0, *value.strides[1:])).view(value.dtype)
+        views = [value[1:], value.T, value[::-1], value[:0], frozen, retyped, inside]
+        return [*views, np.ma.array(value), (value, value), shared]
     if isinstance(value, tuple | list) and value:
         last = draw.pick(*NONSENSE, *near_misses(draw, value[-1]) * 20)
         return [value[1:], (*value, value[0]), type(value)([*value[:-1], last]), (value[0],) * len(value)]
@@ -88,7 +91,7 @@ def spoil(draw, given, parameters):
             value[draw.rng.integers(len(value) + 1) :][:1] = np.array(draw.pick(-1, 1, 2**31, 2**62)).astype(
                 value.dtype
             )
-    elif argument == "op" and callable(value) and draw.rng.random() < 0.5:
+    elif argument == "op" and inspect.isfunction(value) and draw.rng.random() < 0.5:
         given["op"] = dispatch.Operator(value, identity=draw.pick(*NONSENSE))
     else:
         given[argument] = draw.pick(*draw.pick(NONSENSE, near_misses(draw, value) or NONSENSE))

@@ -18,7 +18,7 @@ NONSENSE = [
     *(None, True, False, -1, 0, 1, 2, 65, 2**31, 2**32 + 1, 2**61, 2**62, 2**63, -(2**63) - 1, 10**400),
     *(0.5, 1.0, -0.0, 1e308, np.nan, np.inf, 1j, fractions.Fraction(1, 2), "", "1", "sum", "f4,f4", b"", b"\1\2"),
     *((), (0,), (0, 0), (1, 0), (1.0,), (None,), (2**61,) * 2, [], [1], [-1, 2**63], [[1], [2, 3]], [[0, 1]], ["a"]),
-    *({}, {0}, ..., slice(1), range(2), object(), complex, len, lambda: 0, np.dtype("f8"), np.dtype(">i2"), np.sin),
+    *({}, {0}, ..., slice(1), range(2), object(), complex, len, lambda: 0, np.dtype("f8"), np.dtype(">i2"), np.isnat),
     *(np.int8(1), np.int8(-128), np.uint8(255), np.uint64(2**64 - 1), np.True_, np.float16(2), np.str_("max")),
     *(np.array(1), np.array([0, 1]), np.zeros((0, 3)), np.ones(2, complex), np.ones(2, np.longdouble)),
     *(np.array([None]), np.zeros(2, "f4,f4"), np.ma.array([1.0, 2], mask=[0, 1]), np.ma.masked, np.timedelta64(1, "s")),

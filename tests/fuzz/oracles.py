@@ -317,6 +317,8 @@ def scan_by_key(x, op, keys, equal=None, **options):
 
 
 def _applied(op, left, right):
+    if not left.size:
+        return left
     return applied(op, left, right) if isinstance(op, str) else np.asarray(op.fn(left, right)).astype(left.dtype)
 
 
