@@ -71,5 +71,5 @@ def rolling(
     access = access_of(x.dtype, plan.lane_stride)
     routine = rolling_routine(settings.target, statistic, access, result, plan.method, plan.counted)
     work_bytes = x.size * statistic.work.size * statistic.cost * (1 + plan.counted)
-    run = runner(routine, plan.tasks, work_bytes, plan.scratch_bytes, settings.threads)
+    run = runner(plan.tasks, work_bytes, plan.scratch_bytes, settings.threads, routine)
     return outputs.filled_by(run, (x,), out, 0, np.array(plan.words, np.int64), ddof)

@@ -22,21 +22,21 @@ def nothing(*arguments: Any) -> None:
 def _stoppable(run: Run) -> Run:
     """Work on another thread, so that this one can take Ctrl-C and tell the kernel, through `is_stopped`."""
 
-    def run_aside(x: Array, result: Array, scratch: Any, plan: Array, last: Any) -> None:
+    def run_aside(x: Array, result: Array, scratch: Any, plan: Array, last: Any) -> Any:
         plan = plan.copy()
         with ThreadPoolExecutor(1) as executor:
             try:
                 work = executor.submit(run, x, result, scratch, plan, last)
                 while not work.done():
                     wait([work], _POLL_SECONDS)
-                work.result()
+                return work.result()
             finally:
                 plan[0] = 1
 
     return run_aside
 
 
-def runner(routine: Routine, tasks: int, work_bytes: int, scratch_bytes: int, threads: int) -> Run:
+def runner(tasks: int, work_bytes: int, scratch_bytes: int, threads: int, routine: Routine) -> Run:
     """Runs the tasks, with scratch memory of its own in place of the argument."""
     run, workers = job(routine, tasks, work_bytes, threads)
     if work_bytes // tasks > BATCH_BYTES:

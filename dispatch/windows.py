@@ -1,7 +1,8 @@
 """Pooling and filtering over N-d windows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any, Literal
 
@@ -15,13 +16,13 @@ from dispatch.operators import OperatorLike, resolve
 from dispatch.outputs import Outputs
 from dispatch.reduction import reduce
 from dispatch.selection import current
-from dispatch.sliding import nothing, runner
-from kernels.elements import Element, element_of
+from dispatch.sliding import Run, nothing, runner
+from kernels.elements import FLOAT64, Element, element_of
 from kernels.jit.routine import Routine
 from kernels.odometer import memory_order
 from kernels.targets import Target
 from kernels.window.bands import Bands
-from kernels.window.folds import Fold, fold_for
+from kernels.window.folds import Fold, fold_for, hasty_form
 from kernels.window.kernel import emit_window
 from kernels.window.program import MODES, Sweep
 from kernels.window.stencil import emit_stencil
@@ -32,6 +33,7 @@ Padding = int | Literal["valid", "same"] | Sequence[int | Sequence[int]]
 
 _OPS = ("max", "min", "absmax", "sum", "mean")
 _LONGEST = 1 << 62
+_WARY_CALLS = 16  # after a NaN or -0.0 has spoilt a hasty run, this many go straight to the exact kernel
 # Scratch memory grows with a window's extent, padding included. It may reach the larger of these for each thread.
 _SCRATCH_BYTES, _SCRATCH_BYTES_PER_ELEMENT = 1 << 30, 256
 
@@ -71,19 +73,15 @@ def reduce_window(
     array([2., 3., 3., 4.])
     """
     sizes = (window, strides, padding, axis, dilation)
+    options: Any = {"fill": fill, "count_include_pad": count_include_pad, "skipna": skipna, "dtype": dtype}
     if type(x) is not np.ndarray:
-        values: Any = {
-            "mode": mode,
-            "fill": fill,
-            "count_include_pad": count_include_pad,
-            "skipna": skipna,
-            "dtype": dtype,
-        }
         if not is_dask(x):  # as an ndarray, it may be remembered
-            return reduce_window(as_array(x), op, *sizes[:3], axis=axis, dilation=dilation, **values, out=out)
+            return reduce_window(
+                as_array(x), op, *sizes[:3], axis=axis, dilation=dilation, mode=mode, **options, out=out
+            )
         from dispatch.dask_arrays.overlaps import lazy_reduce_window
 
-        return lazy_reduce_window(x, op, lambda shape: _sweeps(shape, shape, mode, *sizes), out, **values)
+        return lazy_reduce_window(x, op, lambda shape: _sweeps(shape, shape, mode, *sizes), out, mode=mode, **options)
     element, name = element_of(x.dtype), str(resolve(op, _OPS, functions=False))
     if not isinstance(mode, str) or mode not in MODES:
         raise ValueError(f"mode={mode!r} is not one of {', '.join(MODES)}")
@@ -110,15 +108,49 @@ def reduce_window(
     outputs = Outputs(shape, x.strides, result)
     if 0 in shape:
         return outputs.filled_by(nothing, (x,), out)
-    ordered, settings = tuple([sweeps[axis] for axis in memory_order(list(x.strides))]), current()
-    layout, routine = _plan(settings.target, x.dtype, ordered, mode, fold, result)
+    ordered, settings = [sweeps[axis] for axis in memory_order(list(x.strides))], current()
+    if mode == "constant" and (skip_padding if name == "mean" else fill is None and not skipna):  # padding is idle
+        ordered = [sweep.trimmed() for sweep in ordered]
+    layout, routine, hasty = _plan(settings.target, x.dtype, tuple(ordered), mode, fold, result)
+    separates = fill is None or name not in ("sum", "absmax")  # whether the second stage has the same padding
+    if isinstance(layout, Layout) and layout.is_mostly_margin and separates and not (name == "mean" and skipna):
+        options["fill"] = None if fill is None else filler.item()  # as x's type has rounded it
+        return _in_two_stages(x, name, sweeps, out, mode=mode, **options)
     if layout.scratch_bytes > max(_SCRATCH_BYTES, _SCRATCH_BYTES_PER_ELEMENT * x.size):
         raise ValueError(
             f"window={window!r} with dilation={dilation!r} reaches so far into the padding"
             f" that it needs {layout.scratch_bytes >> 20} MB of working memory"
         )
-    run = runner(routine, layout.tasks, layout.work_bytes, layout.scratch_bytes, settings.threads)
+    run_of = partial(runner, layout.tasks, layout.work_bytes, layout.scratch_bytes, settings.threads)
+    run = _hastily(run_of(hasty), partial(run_of, routine)) if hasty and fill is None else run_of(routine)
     return outputs.filled_by(run, (x,), out, 0, layout.program, filler)
+
+
+def _hastily(hasty: Run, exact: Callable[[], Run]) -> Run:
+    """Run `hasty`, and if it has doubts, what `exact` makes. Both give the same bits, so history may pick the first."""
+    exact, wary = cache(exact), 0
+
+    def run(*arguments: Any) -> None:
+        nonlocal wary
+        if wary > 0 or hasty(*arguments):
+            wary = wary - 1 if wary > 0 else _WARY_CALLS
+            exact()(*arguments)
+
+    return run
+
+
+def _in_two_stages(x: Array, name: str, sweeps: list[Sweep], out: Any, **options: Any) -> Array:
+    """Fold the outer half of the axes, and then the rest. A tile then needs margins on fewer sides."""
+    axes = [axis for axis in memory_order(list(x.strides)) if not sweeps[axis].is_plain]
+
+    def stage(array: Array, some: list[int], **changes: Any) -> Array:
+        window, strides, padding, dilation = zip(*[sweeps[axis].as_arguments() for axis in some], strict=True)
+        return reduce_window(array, name, window, strides, padding, axis=some, dilation=dilation, **options | changes)
+
+    adds, wanted = name in ("sum", "mean"), None if options["dtype"] is None else element_of(options["dtype"])
+    is_wide = adds and wanted and (wanted is FLOAT64 if element_of(x.dtype).is_float else wanted.is_float)
+    half = stage(x, axes[: len(axes) // 2], dtype=np.float64 if is_wide else None)
+    return stage(half, axes[len(axes) // 2 :], skipna=options["skipna"] and not adds, out=out)
 
 
 @cache
@@ -129,12 +161,15 @@ def _default_fill(name: str, element: Element) -> Array:
 @lru_cache(maxsize=256)
 def _plan(
     target: Target, stored: np.dtype[Any], sweeps: tuple[Sweep, ...], mode: str, fold: Fold, result: Element
-) -> tuple[Bands | Layout, Routine]:
+) -> tuple[Bands | Layout, Routine, Routine | None]:
+    """How the call is cut up, its kernel, and any `Hasty` form of that."""
     merged, lanes = merge_axes(sweeps), target.vector_bits // (8 * fold.size)
     access = access_of(stored, merged[-1].x_stride)
-    if bands := Bands.of(merged, mode, access.element, result, fold.planes, lanes):
-        return bands, Routine(emit_stencil, target, (fold, access, result, bands.shape))
-    return Layout(merged, fold, lanes, mode), Routine(emit_window, target, (fold, access, result))
+    if bands := Bands.of(merged, mode, access.element, result, fold, lanes):
+        hasty = hasty_form(fold, target)
+        exact = Routine(emit_stencil, target, (fold, access, result, bands.shape))
+        return bands, exact, replace(exact, options=(hasty, *exact.options[1:])) if hasty else None
+    return Layout(merged, fold, lanes, mode), Routine(emit_window, target, (fold, access, result)), None
 
 
 def _listed(sizes: Any) -> Any:

@@ -1,4 +1,6 @@
+import _thread
 import itertools
+import time
 import tracemalloc
 
 import ml_dtypes
@@ -8,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dispatch
-from dispatch import reduce_window
+from dispatch import reduce_window, sliding, windows
+from kernels.window.tiling import Layout
 from tests.support import LAYOUTS, TYPES, assert_identical, guarded, sample
 from tests.window_references import check_window
 
@@ -148,6 +151,67 @@ def test_extremes_with_every_overhang(mode):
                 check(x, "min", window, 1, (before, after), mode=mode)
 
 
+@pytest.mark.parametrize(("op", "dtype"), [("max", "float32"), ("sum", "int64"), ("mean", "float32")])
+@settings(max_examples=60)
+@given(st.integers(0, 20), st.integers(1, 40), st.integers(1, 4), st.integers(1, 30), st.data())
+def test_windows_that_reach_far_into_the_padding(op, dtype, length, window, stride, dilation, data):
+    span = dilation * (window - 1) + 1
+    before, spare = data.draw(st.integers(0, span + 5)), data.draw(st.integers(0, 30))
+    x = LAYOUTS["sparse"](sample(np.random.default_rng(length), (length,), dtype))
+    check(x, op, window, stride, (before, max(0, span - length - before) + spare), dilation, count_include_pad=False)
+
+
+def test_huge_windows_and_many_axes_need_little_memory():
+    assert reduce_window([1, 5, 2], "max", 2**40, padding="same").tolist() == [5] * 3
+    assert reduce_window([1, 5, 2], "sum", 3, padding="same", dilation=2**40).tolist() == [1, 5, 2]
+    counts = reduce_window(np.ones((2,) * 18, np.float32), "sum", 2, padding="same")
+    assert_identical(counts, np.prod(2 - np.indices(counts.shape, np.int8), axis=0, dtype=np.float32))
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "options"),
+    [
+        ("max", "float32", {"skipna": True, "fill": 0.5}),
+        ("absmax", "int8", {"mode": "wrap"}),
+        ("sum", "float32", {"skipna": True}),
+        ("sum", "uint8", {"mode": "reflect"}),
+        ("mean", "float16", {"fill": 0.1}),
+        ("mean", "float32", {"count_include_pad": False}),
+    ],
+)
+def test_two_stages_agree_with_one(monkeypatch, op, dtype, options):
+    monkeypatch.setattr(Layout, "is_mostly_margin", True)
+    stages, in_two_stages = [], windows._in_two_stages
+
+    def once(*arguments, **keywords):
+        monkeypatch.undo()
+        stages.append(in_two_stages(*arguments, **keywords))
+        return stages[-1]
+
+    monkeypatch.setattr(windows, "_in_two_stages", once)
+    x = sample(np.random.default_rng(10), (7, 3, 11, 30), dtype, specials=0.003).transpose(1, 0, 2, 3)
+    check(x, op, [1, 3, 8, 13], [1, 2, 9, 1], [(0, 0), (4, 1), (2, 0), (6, 20)], [1, 1, 1, 2], **options)
+    assert stages
+
+
+@pytest.mark.parametrize(("dtype", "window", "stride"), [("f4", 3, 1), ("f8", 7, 1), ("f4", 3, 2), ("f4", 2, 3)])
+def test_one_nan_or_minus_zero_anywhere(target, dtype, window, stride):
+    """A call with an array for its window is not remembered, so each first tries the kernel that cannot take these."""
+    for width, padding in ((61, 0), (64, 1), (40 + window - 1, 0)):
+        for column, (op, value) in itertools.product(range(width), [("max", np.nan), ("min", -0.0)]):
+            x = np.zeros((9, width), dtype)
+            x[column % 9, column] = value
+            actual = reduce_window(x, op, np.array([window] * 2), stride, padding)
+            check_window(actual, x, op, [window] * 2, [stride] * 2, [(padding, padding)] * 2, [1, 1])
+
+
+def test_a_repeated_call_follows_nans_that_come_and_go():
+    x = sample(np.random.default_rng(11), (20, 50), np.float32)
+    for turn in range(40):
+        x[5, 5] = np.nan if turn in (2, 3, 19, 20, 39) else 1
+        check(x, "max", 3, 1, (1, 1))
+
+
 def test_global_pooling():
     x = sample(np.random.default_rng(6), (3, 5, 7, 7), np.float32, specials=0.01)
     check(x, "mean", [1, 1, 7, 7], skipna=True)
@@ -251,6 +315,28 @@ def test_scratch_memory_does_not_grow_with_the_input():
     assert peak < x.nbytes // 8
 
 
+@pytest.mark.parametrize(("call", "op"), [(reduce_window, "sum"), (dispatch.rolling, "sum"), (dispatch.rolling, "var")])
+def test_ctrl_c_reaches_a_kernel_whose_tasks_are_huge(monkeypatch, call, op):
+    x, real_job = np.ones(777, np.float32), sliding.job
+    out = np.full_like(call(x, op, 30), -1)
+
+    def job(*arguments):
+        def run(x, result, scratch, plan, last):
+            _thread.interrupt_main()
+            deadline = time.monotonic() + 20
+            while not plan[0] and time.monotonic() < deadline:
+                time.sleep(0.001)
+            return real_job(*arguments).run(x, result, scratch, plan, last)
+
+        return run, 1
+
+    monkeypatch.setattr(sliding, "BATCH_BYTES", 0)
+    monkeypatch.setattr(sliding, "job", job)
+    with pytest.raises(KeyboardInterrupt):
+        call(x, op, np.array(30), out=out)  # an array, so that the call is not remembered
+    assert (out == -1).all()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -260,7 +346,7 @@ def test_scratch_memory_does_not_grow_with_the_input():
         ({"window": (2, 2, 2)}, r"window=\(2, 2, 2\)"),
         ({"window": 7}, "window=7"),
         ({"window": 2**70}, "window="),
-        ({"window": 2**31, "padding": "same"}, "window="),
+        ({"window": 2**31, "padding": "same", "mode": "wrap"}, "window="),
         ({"window": 2**61, "dilation": 2**61, "padding": "same"}, "window="),
         ({"strides": -1}, "strides=-1"),
         ({"dilation": 0}, "dilation=0"),

@@ -28,6 +28,7 @@ from kernels.vector import (
     constant,
     convert,
     either,
+    give,
     is_nan,
     loop,
     maximum,
@@ -166,6 +167,8 @@ def _slide(chunks: _StateChunks, geometry: Geometry, scratch: Pointer, segment: 
     leaving = _Leaving(wholes, wholes + window)
     for row in loop(0, 2 * window):
         wholes[row] = chunks.empty
+        with when(chunks.is_stopped(), likely=False):
+            give(0)
     with when(window <= chunks.statistic.chunk):
         step = select(window <= _MOST_DELAYS, 1, window)
         most = _TILE_ROWS // step * step

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from kernels.elements import Element
 from kernels.odometer import groups_of
 from kernels.vector import CACHE_LINE
+from kernels.window.folds import Fold
 from kernels.window.program import MODES, Sweep
 
 # These bound the set of kernels. Past them, passes over a tile are as fast.
-_LONGEST_SIDE, _DEEPEST, _LONGEST_STRIDE, _WIDEST_GAP, _MOST_LOADS = 7, 5, 4, 4, 5
+_LONGEST_SIDE, _DEEPEST, _LONGEST_STRIDE, _WIDEST_GAP, _MOST_LOADS = 7, 5, 7, 4, 5
 _LONGEST_IN_TWO_LOADS, _MANY_ROWS = 11, 32  # the longest side on a long walk that needs only two vectors of each row
+_LONGEST_PAIRED = 5  # up to this side, two registers of results a step gain 10-20%, unless one fills a cache line
 _MOST_UNROLLED = 18  # loads in the loop, for the sake of the time to compile it
 _WIDEST_SPAN = 1024  # cells along a row, all of which are copied at the corners of x
 _LONGEST_ROW, _FEWEST_ROWS = 1 << 16, 3
@@ -37,6 +39,7 @@ class Shape(NamedTuple):
     gap: int | None  # between a window's cells in a row; None if it is wide, and known only at run time
     parts: int  # vectors loaded from a row: consecutive ones, or with no `gap`, one for each of the window's columns
     repeats: bool  # whether padding repeats cells of x
+    lanes: int  # results in a step
 
 
 class Walk(NamedTuple):
@@ -101,15 +104,18 @@ class Bands:
 
     @staticmethod
     def of(
-        sweeps: Sequence[Sweep], mode: str, element: Element, result: Element, planes: int, lanes: int
+        sweeps: Sequence[Sweep], mode: str, element: Element, result: Element, fold: Fold, lanes: int
     ) -> "Bands | None":
         """The bands for merged `sweeps`, if the stencil kernel suits them."""
         *outer, batch, depth, height, row = slices = _as_slices(sweeps)
-        size, cells = element.size, row.extent(row.outputs)
+        size, cells, planes = element.size, row.extent(row.outputs), fold.planes
         gap = row.dilation if row.dilation <= _WIDEST_GAP else None
+        is_light = row.stride == depth.window == planes == 1 and max(height.window, row.window) <= _LONGEST_PAIRED
+        if gap and is_light and 2 * groups_of(row.outputs, 2 * lanes) <= 1.1 * groups_of(row.outputs, lanes):
+            lanes *= 2 if lanes * fold.size < CACHE_LINE else 1
         parts = groups_of(min(cells, row.extent(lanes)), lanes) if gap else row.window
         repeats = mode != "constant" and any(sweep.padding for sweep in sweeps)
-        shape = Shape(depth.window, height.window, row.window, height.stride, row.stride, gap, parts, repeats)
+        shape = Shape(depth.window, height.window, row.window, height.stride, row.stride, gap, parts, repeats, lanes)
         end = _dense_bytes(slices, size)
         longest = _LONGEST_IN_TWO_LOADS if parts <= 2 and height.outputs >= _MANY_ROWS else _LONGEST_SIDE
         if (
@@ -141,7 +147,9 @@ class Bands:
             ahead = max(rows, groups_of(8 * _PREFETCH_BYTES, row.length * size * height.stride))
             prefetch = ahead * height.stride * height.x_stride, ahead * row.outputs
         extent, unit = height.extent(rows), 1 if row == sweeps[-1] else sweeps[-1].length
-        scratch_bytes = groups_of(extent * (2 * 8 + depth.window * reach * size), CACHE_LINE) * CACHE_LINE
+        scratch_bytes = (
+            groups_of(extent * (2 * 8 + depth.window * reach * size) + lanes * size, CACHE_LINE) * CACHE_LINE
+        )
         walk = Walk(
             0, bands, groups_of(_TASK_BYTES, rows * row_bytes), slice_bands, rows, batch.x_stride, reach,
             end - reach * size + 1, *prefetch, MODES.index(mode), unit, extent, scratch_bytes,

@@ -5,10 +5,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from kernels.elements import FLOAT64, INT32, INT64, Element
+from kernels.elements import FLOAT32, FLOAT64, INT32, INT64, Element
 from kernels.operators import Monoid, reducer_for
+from kernels.operators.extremes import Max, Min
 from kernels.operators.sums import mean_type, sum_type, without_nan
-from kernels.vector import Value, constant, convert, is_nan, select
+from kernels.targets import Target
+from kernels.vector import (
+    Value,
+    Var,
+    any_lane,
+    constant,
+    convert,
+    is_nan,
+    lanes_of,
+    maximum,
+    merge_all,
+    minimum,
+    select,
+    split,
+    spread,
+)
+from kernels.vector.context import planning
 from kernels.vector.division import divide_whole_numbers
 
 
@@ -76,6 +93,42 @@ class Extreme(Fold):
 
 
 @dataclass(frozen=True)
+class Hasty(Extreme):
+    """`max` or `min` by the target's own comparison of floats, which is right until it meets a NaN or -0.0."""
+
+    def lift(self, elements: Value) -> Sequence[Value]:
+        return [elements]
+
+    def merge(self, left: Value, right: Value) -> Value:
+        return (minimum if isinstance(self.monoid, Min) else maximum)(left, right)
+
+    def lower(self, planes: Sequence[Value], volume: Value) -> Value:
+        return planes[0]
+
+
+class Watch:
+    """Notes whether any elements were such as `Hasty` cannot take. Infinities of both signs raise a false alarm."""
+
+    def __init__(self, element: Element) -> None:
+        self._minus_zero = element.signed.lowest
+        self._seen = Var(spread((constant(0, element), constant(0, element.signed)), lanes_of(element)))
+
+    def see(self, elements: Value) -> None:
+        """Take one register's worth or more."""
+        total, least = self._seen.value
+        parts = split(elements, elements.lanes // total.lanes)
+        for bits in (part.view(least.type) for part in parts):
+            by_order = least.type.bits <= 32  # wider integers may have no quick minimum
+            least = minimum(least, bits) if by_order else least | select(bits == self._minus_zero, bits, 0)
+        self._seen.value = total + merge_all(parts, Value.__add__), least
+
+    def is_alarmed(self) -> Value:
+        """Whether results may be wrong."""
+        total, least = self._seen.value
+        return any_lane(is_nan(total) | (least == self._minus_zero))
+
+
+@dataclass(frozen=True)
 class Total(Fold):
     """`sum` or `mean`. Windows are added up as balanced trees, so floats need no wider type to stay accurate."""
 
@@ -118,6 +171,14 @@ class Total(Fold):
             return total / convert(planes[1], self.result)
         volume = convert(volume, self.result)
         return total / volume if self.element.is_float else divide_whole_numbers(total, volume)
+
+
+def hasty_form(fold: Fold, target: Target) -> Hasty | None:
+    """A quicker fold that may stand in for this one, under a `Watch`."""
+    with planning(target):
+        if isinstance(fold, Extreme) and isinstance(fold.monoid, Max) and fold.result in (FLOAT32, FLOAT64):
+            return None if fold.monoid.ranking.is_native else Hasty(fold.monoid)
+    return None
 
 
 def fold_for(

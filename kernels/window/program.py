@@ -6,6 +6,7 @@ drawn back to end with the results.
 
 from typing import Any, NamedTuple
 
+from kernels.odometer import groups_of
 from kernels.vector import Operand, Pointer
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -61,6 +62,21 @@ class Sweep(NamedTuple):
         overhang = max(self.before, self.padding - self.before)
         most = {"edge": self.window - 1, "symmetric": self.window // 2, "reflect": (self.window - 1) // 2}.get(mode, 0)
         return overhang <= (most if self.dilation == 1 else 0)
+
+    def trimmed(self) -> "Sweep":
+        """Without the cells at a window's ends that lie in padding for every result."""
+        if self.span <= self.length:
+            return self
+        reach = max(0, self.before - (self.outputs - 1) * self.stride)
+        first = min(groups_of(reach, self.dilation), self.before // self.dilation, self.window - 1)
+        window = max(1, min(self.window, groups_of(self.before + self.length, self.dilation)) - first)
+        before = self.before - first * self.dilation
+        return self._replace(window=window, before=before, dilation=self.dilation if window > 1 else 1)
+
+    def as_arguments(self) -> tuple[int, int, tuple[int, int], int]:
+        """The window, stride, padding and dilation that give this sweep."""
+        stride = self.stride if self.outputs > 1 else self.before + self.length + 1
+        return self.window, stride, (self.before, self.padding - self.before), self.dilation
 
     def extent(self, outputs: int) -> int:
         """The cells that this many consecutive windows stretch over."""

@@ -47,14 +47,13 @@ def clamp(value: Value, low: Operand, high: Operand) -> Value:
     return maximum(minimum(value, high), low)
 
 
-def copy_bytes(destination: Pointer, source: Pointer, count: Value) -> None:
-    """Copy exactly `count` bytes, in little code."""
-    destination, source, is_short = destination.view(UINT8), source.view(UINT8), count < 16
-    for start in loop(0, select(is_short, 0, count), 16):
-        index = minimum(start, count - 16)
-        (destination + index).store((source + index).load(16))
-    for index in loop(0, select(is_short, count, 0)):
-        destination[index] = source[index]
+def copy_exactly(destination: Pointer, source: Pointer, count: Value) -> None:
+    """Copy `count` elements and touch no others, in little code."""
+    for is_long in either(count * source.type.size >= 16):
+        step = 16 // source.type.size if is_long else 1
+        for start in loop(0, count, step):
+            index = minimum(start, count - step)
+            (destination + index).store((source + index).load(step))
 
 
 def cover(count: Value, lanes: int) -> Iterator[tuple[Value | int, Value | None]]:

@@ -23,8 +23,8 @@ from kernels.vector import (
     convert,
     each,
     either,
+    give,
     iota,
-    lanes_of,
     loop,
     maximum,
     merge_all,
@@ -36,10 +36,10 @@ from kernels.vector import (
 )
 from kernels.vector.values import Tree
 from kernels.window.bands import Shape, Walk
-from kernels.window.folds import Fold
+from kernels.window.folds import Fold, Hasty, Watch
 from kernels.window.modes import cell_offset
 from kernels.window.program import Sweep, read_record
-from kernels.window.rows import clamp, copy_bytes, own_scratch
+from kernels.window.rows import clamp, copy_exactly, own_scratch
 
 Cells = tuple[Value, ...]  # a vector for each of the fold's planes
 Parts = tuple[Cells, ...]  # what is loaded from one row
@@ -65,8 +65,9 @@ class _Walker:
         self._tables = own_scratch(shared, task.worker, self.walk.scratch_bytes).view(INT64)
         self._scratch = (self._tables + 2 * self.walk.table_size).view(access.element)
         padding = tuple(fold.padding(task.pointer(access.element).load()))
-        self.lanes = lanes_of(padding[0].type)
+        self.lanes = shape.lanes
         self._padding = spread(padding, self.lanes)
+        self.watch = Watch(access.element) if isinstance(fold, Hasty) else None
         self._starts = [part * (self.lanes if shape.gap else self.row.dilation) for part in range(shape.parts)]
 
     def _merged(self, items: Sequence[Tree]) -> Tree:
@@ -83,7 +84,9 @@ class _Walker:
         """Of the cells that are loaded from the address `source`, copy those that lie in the row."""
         skipped = clamp(-first, 0, self.walk.reach)
         count = clamp(self.row.length - first - skipped, 0, self.walk.reach - skipped)
-        copy_bytes(copy + skipped, Pointer.at(source, self._x.type) + skipped, count * self._x.type.size)
+        for cell in loop(0, self.walk.reach, self.lanes) if self.watch else ():  # stale memory might alarm it
+            (copy + cell).store(constant(0, copy.type, self.lanes))
+        copy_exactly(copy + skipped, Pointer.at(source, self._x.type) + skipped, count)
 
     def _repeated(self, slices: list[_Slice], first: Value, rows: Value) -> list[_Slice]:
         """Copy the rows at an edge, with the cells that the mode names as their padding."""
@@ -122,7 +125,7 @@ class _Walker:
             safe.append(_Slice(start, pitch, length))
         return safe
 
-    def _load(self, slices: Sequence[_Slice], row: Value) -> Parts:
+    def _load(self, slices: Sequence[_Slice], row: Value, at_edge: bool) -> Parts:
         """One row, merged over the slices."""
         shape, merged = self._shape, []
         for start, pitch, length in slices:
@@ -132,7 +135,11 @@ class _Walker:
                 line = Line(Pointer.at(start + offset, self._x.type), self._access)
                 for distance in range(0, self.lanes * min(shape.along, shape.parts) * self._x.type.size, CACHE_LINE):
                     line.start.plus_bytes(self.walk.prefetch + distance).prefetch()
-                parts.value = tuple(tuple(self._fold.lift((line + cell).load(self.lanes))) for cell in self._starts)
+                loaded = [(line + cell).load(self.lanes) for cell in self._starts]
+                parts.value = tuple(tuple(self._fold.lift(elements)) for elements in loaded)
+                if self.watch:  # other parts are left to the walks further along, the last of which is at an edge
+                    for elements in loaded if at_edge or not shape.gap else loaded[: shape.along]:
+                        self.watch.see(elements)
             merged.append(parts.value)
         return self._merged(merged)
 
@@ -172,7 +179,7 @@ class _Walker:
             start = (self._x + first).plus_bytes(origin + offset)
             slices.append(_Slice(start.address, self._tables.address if shape.repeats else height.x_stride, length))
         top = constant(0) if shape.repeats else top * shape.down - height.before
-        inside = (first >= 0) & (first + self.walk.reach <= self.row.length) & (self.row.outputs >= self.lanes)
+        inside = (first >= 0) & (first + self.walk.reach <= self.row.length) & (column + self.lanes < self.row.outputs)
         for at_edge in either(~inside):
             self._walk(slices, first, top, rows, out, stop if at_edge else None)
 
@@ -195,7 +202,7 @@ class _Walker:
         sideways_first = shape.down == 1 and shape.parts > 1  # whichever order leaves less for the second fold
 
         def take(row: Value) -> Parts:
-            parts = self._load(slices, row)
+            parts = self._load(slices, row, at_edge)
             return (self._sideways(parts, own_bits, 1),) if sideways_first else parts
 
         held = Var(((self._padding,) * (1 if sideways_first else shape.parts),) * shared)
@@ -217,7 +224,7 @@ def _blend(bits: Value, chosen: Value, otherwise: Value) -> Value:
 
 
 def emit_stencil(task: Task, fold: Fold, access: Access, result: Element, shape: Shape) -> None:
-    """Takes the same arguments as `emit_window`."""
+    """Takes the same arguments as `emit_window`. Gives 1 if a `Hasty` fold may have gone wrong."""
     walker = _Walker(task, fold, access, result, shape)
     walk, layers, height, width = walker.walk, walker.depth.outputs, walker.height.outputs, walker.row.outputs
     first = task.index * walk.task_bands
@@ -234,3 +241,5 @@ def emit_stencil(task: Task, fold: Fold, access: Access, result: Element, shape:
             walker.descend(batch * walk.batch_stride, layer, top, rows, column, out + column, stop)
         next_slice = select(layer + 1 < layers, (batch, layer + 1, 0), (batch + 1, 0, 0))
         place.value = select(top + rows < height, (batch, layer, top + rows), next_slice)
+    if walker.watch:
+        give(convert(walker.watch.is_alarmed(), INT64))

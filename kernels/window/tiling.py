@@ -20,6 +20,8 @@ _GROWTH = ((16 << 10, 0.05), (256 << 10, 0.2))
 # What starting a row and a tile cost, as bytes that could be folded in that time.
 _ROW_COST, _TILE_COST = 256, 1024
 _TASK_BYTES = 32 << 10
+# Two stages pay once tiles load each cell this often and this many cells more, or need this many bytes.
+_MOST_LOADS, _STAGE_CELLS, _LARGEST_TILE = 4, 1 << 19, 16 << 20
 
 
 def merge_axes(sweeps: Sequence[Sweep]) -> list[Sweep]:
@@ -65,7 +67,7 @@ class Tile(NamedTuple):
 
 
 def _choose_tile(sweeps: Sequence[Sweep], cell_bytes: int) -> Tile:
-    """Start from one result, and keep doubling along whichever axis saves most. Threads mostly come in pairs."""
+    """Start too small, and keep doubling along whichever axis saves most. Threads mostly come in pairs."""
 
     def judged(counts: list[int]) -> tuple[int, int, list[int]]:
         tile = Tile.of(sweeps, counts)
@@ -74,7 +76,9 @@ def _choose_tile(sweeps: Sequence[Sweep], cell_bytes: int) -> Tile:
 
     if (whole := judged([1] * len(sweeps)))[1] <= _GROWTH[0][0]:
         return Tile.of(sweeps, whole[2])
-    cost, _, counts = judged([sweep.outputs for sweep in sweeps])
+    sizes = [max(1, sweep.span // sweep.stride // 2) for sweep in sweeps]
+    sizes[-1] = max(sizes[-1], 4 * _ROW_COST // cell_bytes // sweeps[-1].stride, 1)
+    cost, _, counts = judged([groups_of(sweep.outputs, size) for sweep, size in zip(sweeps, sizes, strict=True)])
     while True:
         grown = [
             judged([*counts[:axis], groups_of(count, 2), *counts[axis + 1 :]])
@@ -112,6 +116,14 @@ class Layout:
         self.scratch_bytes = groups_of(scratch_bytes, CACHE_LINE) * CACHE_LINE
         self.tasks = groups_of(math.prod(self._counts), self._task_tiles)
         self.work_bytes = math.prod(self._counts) * self._tile_bytes * (2 + len(self._schedule.passes))
+
+    @property
+    def is_mostly_margin(self) -> bool:
+        """Whether tiles are so thick with margins that it pays to fold some axes first, in a call of their own."""
+        sweeps, cells = self._sweeps, math.prod(self._counts) * math.prod(self._tile.extents)
+        needed = math.prod([max(sweep.outputs, min(sweep.length, sweep.outputs * sweep.span)) for sweep in sweeps])
+        is_wasteful = cells > _MOST_LOADS * needed + _STAGE_CELLS or self.scratch_bytes > _LARGEST_TILE
+        return is_wasteful and sum(sweep.span > sweep.stride for sweep in sweeps) > 1
 
     def _row_room(self, lanes: int) -> int:
         """Cells from one row to the next. A few spare ones align the rows, and let a strided pass run across them."""
