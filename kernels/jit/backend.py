@@ -14,10 +14,12 @@ import numpy as np
 from llvmlite import binding, ir
 from numba.core import ir as numba_ir
 from numba.core.callconv import RETCODE_USEREXC
-from numba.core.codegen import JITCPUCodegen
+from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
 from numba.core.rewrites import Rewrite, register_rewrite
+from numba.extending import register_jitable
 
 from kernels.jit import host, store
 from kernels.jit.interrupts import uninterrupted
@@ -216,6 +218,34 @@ def _parcel(name: str, target: str, symbol: str, object_code: bytes) -> Parcel:
 def parcel_of_kernel(name: str, target: Target) -> Parcel:
     """What `load` loaded under `name`."""
     return _parcel(name, target.name, name, _object_code[name])
+
+
+class _LinkedOnly(JITCodeLibrary):
+    """Code that runs only as part of its callers. Numba would optimise and compile it again at each level of calls."""
+
+    codegen = property(lambda self: self)
+
+    def set_env(self, *_: Any) -> None:
+        pass
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _LinkingCompiler(Compiler):
+    def __init__(self, typing: Any, context: Any, _: Any, *rest: Any) -> None:
+        super().__init__(typing, context, _LinkedOnly(context.codegen(), "linked"), *rest)
+
+
+def let_parcels_call(function: Callable[..., Any]) -> None:
+    """Allow the Python `function` in those that are given to `parcel_of_function`."""
+    register_jitable(error_model="numpy", pipeline_class=_LinkingCompiler)(function)
 
 
 def parcel_of_function(function: Callable[..., Any], signature: Any, description: str) -> Parcel:

@@ -10,7 +10,6 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from numba import types
-from numba.extending import register_jitable
 
 from kernels.elementwise import plan_elementwise
 from kernels.jit import backend
@@ -164,7 +163,7 @@ def rolling(words: Any, traits: Any, room: Any) -> bool:
 @cache
 def _let_numba_call(function: FunctionType) -> None:
     """Register `function`, and all the Python functions that it calls by name."""
-    register_jitable(error_model="numpy")(function)
+    backend.let_parcels_call(function)
     for name in names_in(function.__code__):
         if isinstance(called := function.__globals__.get(name), FunctionType) and called is not function:
             _let_numba_call(called)
