@@ -129,9 +129,8 @@ class Reduction:
         if axes < rank:
             forms += product([1], (False, True), (1, None))
         if axes < rank and self.known_axis not in outermost:
-            one_runs = (True,) if axes == 1 else (False, True)
-            forms += product(range(2, LONGEST_CELL + 1), one_runs, [1])
-            forms += product([BUNDLES], one_runs, (1, None) if x.layout == "A" or self.op == "last" else [1])
+            forms += product(range(2, LONGEST_CELL + 1), (False, True), [1])
+            forms += product([BUNDLES], (False, True), (1, None) if x.layout == "A" or self.op == "last" else [1])
         kernels: dict[tuple[int, int, int], Routine] = {}
         for cell, one_run, step in forms:
             source = Source(Access(element, step), widened=self.source.widened)
