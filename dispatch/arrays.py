@@ -35,13 +35,16 @@ def as_writable(x: Any, argument: str) -> Array:
 
 
 @lru_cache(maxsize=256)
-def _overlaps_itself(span: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
-    """Whether a step along some axis lands within what the finer axes span, which slicing never brings about."""
+def _overlaps_itself(item_bytes: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Whether two of an array's elements share memory."""
+    span, nested = item_bytes, True
     for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
-        if length > 1 and stride < span:
-            return True
+        nested &= length == 1 or stride >= span  # as it always is after slicing
         span += stride * (length - 1)
-    return False
+    if nested or math.prod(shape) * item_bytes > span:
+        return not nested
+    offsets = sum(index * stride for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True))
+    return bool((np.diff(np.sort(offsets, axis=None)) < item_bytes).any())
 
 
 def overlap(one: Array, other: Array) -> bool:

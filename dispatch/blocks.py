@@ -91,8 +91,8 @@ def block_reduce(
     for region in itertools.product(*map(_stretches, x.shape, sizes)):
         tiled = _split([each.tiles for each in region], [each.size for each in region])
         strides = _split([each.size * stride for each, stride in zip(region, x.strides, strict=True)], x.strides)
-        options = (tuple(range(1, len(tiled), 2)), False, skipna, None, wanted, bool(seeds), steps)
-        run = prepare(current(), resolved, x.dtype, tiled, (strides,), *options).run
+        layout = (x.dtype, tiled, (strides,), tuple(range(1, len(tiled), 2)))
+        run = prepare(current(), resolved, *layout, skipna=skipna, dtype=wanted, seeded=bool(seeds), steps=steps).run
         source, place = [slice(each.start, None) for each in region], [slice(each.first, None) for each in region]
         regions.append((tuple(source), tuple(place), partial(run, ddof)))
     if len(regions) == 1:

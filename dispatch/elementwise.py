@@ -61,6 +61,9 @@ def combine(dst: Destination, src: Any, op: OperatorLike, *, dtype: Any = None) 
     >>> dispatch.combine(bytearray([1, 9]), bytes([5, 5]), "max", dtype=np.uint8)
     bytearray(b'\\x05\\t')
     """
+    if dtype is None and type(dst) is not np.ndarray and hasattr(dst, "dtype") and hasattr(src, "dtype"):
+        combine(as_writable(dst, "dst"), as_array(src, "src"), op)  # as ndarrays, they may be remembered
+        return dst
     settings, resolved = current(), resolve(op, NAMES)
     target = as_writable(dst if dtype is None and type(dst) is np.ndarray else _read_as(dst, dtype, "dst"), "dst")
     listed = isinstance(src, (list, tuple))

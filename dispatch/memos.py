@@ -14,7 +14,6 @@ from kernels.jit.memo import repeatable
 __all__ = ["remembered", "repeatable"]
 
 _UNCHANGING = (np.dtype, np.ufunc, type)
-_NUMBERS = (float, int, np.number, np.bool)
 
 
 def _identify(value: Any) -> tuple[Any, ...] | None:
@@ -26,8 +25,10 @@ def _identify(value: Any) -> tuple[Any, ...] | None:
         return None if identity is None else (UserFunction.of(value.fn), bool(value.commutative), identity)
     if isinstance(value, _UNCHANGING):
         return type(value), value
-    if isinstance(value, _NUMBERS):
-        return type(value), value.tobytes() if isinstance(value, np.generic) else repr(value)  # -0.0 is not 0.0
+    if type(value) in (float, int):
+        return type(value), repr(value)  # as -0.0 == 0.0
+    if isinstance(value, np.generic):
+        return type(value), value.dtype, value.tobytes()
     return (UserFunction.of(value),) if callable(value) else None
 
 

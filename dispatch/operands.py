@@ -83,10 +83,8 @@ def scalars_of(value: Any, elements: Any, argument: str) -> list[Array]:
     return [scalar_of(each, element, argument) for each, element in zip(value, elements, strict=True)]
 
 
-def checked_outs(out: Any, shape: tuple[int, ...], results: Sequence[Element], *, several: bool) -> list[Array | None]:
-    """The array in `out` for each result, or None. It is a tuple if the operator has `several` results."""
-    if out is None:
-        return [None] * len(results)
+def checked_outs(out: Any, shape: tuple[int, ...], results: Sequence[Element], *, several: bool) -> list[Array]:
+    """The array in `out` for each result. It is a tuple if the operator has `several` results."""
     if not several:
         return [checked_out(out, shape, results[0])]
     if not isinstance(out, tuple) or len(out) != len(results):
@@ -94,4 +92,4 @@ def checked_outs(out: Any, shape: tuple[int, ...], results: Sequence[Element], *
     arrays = [checked_out(array, shape, result) for array, result in zip(out, results, strict=True)]
     if any(overlap(*pair) for pair in itertools.combinations(arrays, 2)):
         raise ValueError("out holds arrays that share memory")
-    return [*arrays]
+    return arrays

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.arrays import Array
+from dispatch.arrays import Array, overlap
+from dispatch.memos import repeatable
 from dispatch.operands import checked_outs
-from kernels.jit.memo import repeatable
 from kernels.odometer import dense_steps, memory_order
 from kernels.vector import leaves
 
 
 def _takes_results(out: Array, dtype: np.dtype[Any], inputs: Sequence[Array]) -> bool:
     """Whether a kernel can write C-ordered results of `dtype` straight into `out`."""
-    return out.dtype == dtype and out.flags.c_contiguous and not any(np.may_share_memory(out, each) for each in inputs)
+    return out.dtype == dtype and out.flags.c_contiguous and not any(overlap(out, each) for each in inputs)
 
 
 class Outputs:
@@ -54,8 +54,11 @@ class Outputs:
             return repeatable(array_from_one if shape and len(inputs) == 1 and not rest else into_new, *inputs)
         if out is None:
             return repeatable(partial(self._into_several, run, rest), *inputs)
-        outs = self._checked(out)
-        filled = self._in_place_of(outs, inputs)
+        outs = checked_outs(out, self.shape, self._results, several=self._several)
+        filled = [
+            array if _takes_results(array.transpose(self._order), result.dtype, inputs) else make()
+            for array, result, make in zip(outs, self._results, self.makers, strict=True)
+        ]
         if filled[0] is out:
             return repeatable(lambda *arrays: (run(*arrays, *rest), arrays[-1])[1], *inputs, out)
         run(*inputs, *filled, *rest)
@@ -67,28 +70,3 @@ class Outputs:
     def _into_several(self, run: Callable[..., Any], rest: tuple[Any, ...], *inputs: Array) -> tuple[Any, ...]:
         run(*inputs, *(results := [make() for make in self.makers]), *rest)
         return tuple(results if self.shape else [result[()] for result in results])
-
-    def _in_place_of(self, outs: list[Array], inputs: Sequence[Array]) -> list[Array]:
-        """Each of `outs` that a kernel can write to, and new arrays for the rest."""
-        return [
-            array if _takes_results(array.transpose(self._order), result.dtype, inputs) else make()
-            for array, result, make in zip(outs, self._results, self.makers, strict=True)
-        ]
-
-    def open(self, out: Any, inputs: Sequence[Array]) -> list[Array]:
-        """The arrays for a kernel to fill: those of `out`, once it is checked, unless they need a copy."""
-        if out is None:
-            return [make() for make in self.makers]
-        return self._in_place_of(self._checked(out), inputs)
-
-    def close(self, filled: list[Array], out: Any) -> Any:
-        """The call's result."""
-        if out is None:
-            return tuple(filled) if self._several else filled[0]
-        for array, own in zip(self._checked(out), filled, strict=True):
-            if not np.may_share_memory(array, own):
-                np.copyto(array, own, casting="unsafe")
-        return out
-
-    def _checked(self, out: Any) -> list[Any]:
-        return checked_outs(out, self.shape, self._results, several=self._several)

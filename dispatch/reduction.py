@@ -80,7 +80,7 @@ def reduce(
     reducer, outputs, run = prepare(
         settings, kernels_op, stored, shape, strides, axes, keepdims, skipna, function, wanted, seed is not None
     )
-    seeds = () if seed is None else scalars_of(seed, reducer.result, "initial")
+    seeds = () if seed is None else scalars_of(seed, reducer.result, "identity" if initial is None else "initial")
     if not all(shape[axis] for axis in axes):
         nothing = reducer.of_nothing if identity is None else identity
         if seed is None and nothing is None:

@@ -41,11 +41,11 @@ def prepare(
     shape: tuple[int, ...],
     strides: tuple[tuple[int, ...], ...],
     axes: tuple[int, ...],
-    keepdims: bool,
-    skipna: bool,
-    transform: UserFunction | None,
-    dtype: Element | None,
-    seeded: bool,
+    keepdims: bool = False,
+    skipna: bool = False,
+    transform: UserFunction | None = None,
+    dtype: Element | None = None,
+    seeded: bool = False,
     steps: tuple[int, ...] = (),
 ) -> Reduction:
     """Check and plan a reduction of arrays whose NumPy type is `stored` (a tuple, for a tuple of arrays).

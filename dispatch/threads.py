@@ -11,6 +11,7 @@ from kernels.jit.routine import Routine
 
 BATCH_BYTES = 256 << 20  # Python looks for Ctrl-C after this much work
 _BATCH_SECONDS = 0.05  # or after this long, where the work turns out to be dearer than was thought
+_TRIAL_BYTES = 1 << 20  # the first batch of a user's function, whose cost is unknown
 
 
 class Job(NamedTuple):
@@ -25,22 +26,17 @@ def job(routine: Routine, tasks: int, work_bytes: int, threads: int) -> Job:
     workers = max(1, min(threads, tasks)) if work_bytes >= SHARE_BYTES else 1
     launch = routine.launcher(min(work_bytes, BATCH_BYTES))
     sharing = workers if work_bytes >= RELEASE_GIL_BYTES else KEEP_GIL
-    may_be_slow = holds_user_function(routine.options)
-    if tasks <= workers or not (may_be_slow or work_bytes > BATCH_BYTES):
+    trusted = _TRIAL_BYTES if holds_user_function(routine.options) else BATCH_BYTES
+    if tasks <= workers or work_bytes <= trusted:
         return Job(partial(launch, sharing, 0, tasks), workers)
-    most_rounds = max(1, tasks * BATCH_BYTES // max(1, work_bytes) // workers)
-    rounds = 1 if may_be_slow else most_rounds  # of one task a worker, in a batch
 
     def run_in_batches(*arguments: object) -> int:
-        nonlocal rounds
-        if rounds * workers >= tasks:
-            return launch(sharing, 0, tasks, *arguments)
-        status = first = 0
+        status, first, wanted = 0, 0, tasks * trusted // work_bytes
         while first < tasks:
-            stop, began = min(first + rounds * workers, tasks), perf_counter()
+            stop, began = min(first + max(1, wanted // workers) * workers, tasks), perf_counter()
             status |= launch(sharing, first, stop, *arguments)
-            affordable = _BATCH_SECONDS * (stop - first) / workers / (perf_counter() - began + 1e-9)
-            rounds, first = max(1, min(int(affordable), most_rounds)), stop
+            affordable = int(_BATCH_SECONDS * (stop - first) / (perf_counter() - began + 1e-9))
+            first, wanted = stop, min(affordable, tasks * BATCH_BYTES // work_bytes)
         return status
 
     return Job(run_in_batches, workers)

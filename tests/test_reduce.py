@@ -1,6 +1,9 @@
 """`reduce` against the exact reference, over shape, axis, layout, type, target and every option."""
 
+import ctypes
 import math
+import mmap
+import sys
 import tracemalloc
 
 import hypothesis
@@ -285,3 +288,15 @@ def test_an_out_whose_elements_share_memory_is_refused():
     assert not out.any()
     dispatch.reduce(x, "minmax", 0, out=(out[::2], out[1::2]))
     assert out.all()
+    interleaved = np.lib.stride_tricks.as_strided(out, (2, 3), (24, 16))
+    assert dispatch.reduce(np.ones((5, 2, 3)), "sum", 0, out=interleaved).tolist() == [[5] * 3] * 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="guard pages need mprotect")
+def test_pages_between_rows_are_not_read(target):
+    pages = np.frombuffer(mmap.mmap(-1, 40 * mmap.PAGESIZE), np.uint8).reshape(20, 2, -1)
+    for hole in pages[:, 1]:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(hole.ctypes.data), ctypes.c_size_t(hole.size), 0) == 0
+    for x in (pages[:, 0, :10], pages[:, 0, -10:]):
+        x[...] = 1
+        assert dispatch.reduce(x, "sum", 1).tolist() == [10] * 20

@@ -64,7 +64,7 @@ def fingerprint(value: Any, names: tuple[str, ...] = (), within: tuple[int, ...]
     if isinstance(value, _ARRAYS):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, _FLOATS):
-        return type(value), repr(value)  # 0.0 == -0.0, and NaN != NaN
+        return type(value), repr(complex(value))  # 0.0 == -0.0, and NaN != NaN
     if isinstance(value, tuple):
         return type(value), *[fingerprint(item, names, within) for item in value]
     if isinstance(value, ModuleType):

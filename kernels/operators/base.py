@@ -99,6 +99,11 @@ class Reducer(ABC):
         """Whether a step can take any time, so that tasks must be short for Ctrl-C, and no work be done twice."""
         return False
 
+    @property
+    def is_bulky(self) -> bool:
+        """Whether a merge is so much code that a kernel should hold as few copies of it as it can."""
+        return False
+
     def lanes(self, *, mixed: bool) -> int:
         """How many elements a step should get; `mixed` as in `Run.mixes_lanes`."""
         return min(lanes_of(element) for element in leaves(self.element))

@@ -18,7 +18,8 @@ NO_INDEX = int(INT64.highest)  # what argmin and argmax give where every element
 class ArgMax(Reducer):
     """The first index of the greatest element, or of NaN. A total is (tied key, index).
 
-    A row is read once for its best key, as fast as `max`, and the run that held it again for the index.
+    A long row is read once for its best key, as fast as `max`, and the run that held it again for the index. Columns,
+    and short rows of 32 bits or more, track the index as they go.
     """
 
     greatest: ClassVar[bool] = True

@@ -91,8 +91,8 @@ def _sum_by_halves(run: Run, element: Element, result: Element) -> Value:
 class Sum(Reducer):
     """The sum: wrapping at 64 bits for integers, and within 16 eps of the sum of magnitudes for floats.
 
-    An element meets at most 16 roundings in its accumulator, 2 as it is widened, 3 among the accumulators, 4 among the
-    lanes and 1 at the end: 26 half-eps, of the 32 allowed.
+    An element meets at most 16 roundings in its accumulator, 2 as it is widened, 3 among the accumulators (a row has
+    up to four, and a cell eight), 4 among the lanes and 1 at the end: 26 half-eps, of the 32 allowed.
     """
 
     of_nothing: ClassVar[float | None] = 0

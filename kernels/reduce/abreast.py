@@ -126,7 +126,7 @@ class ColumnRun(RunBase):
     row_strides: Sequence[Operand]
     cell: int = 1
     lookahead: Operand = 512  # bytes by which to prefetch
-    tall: bool = False  # for an operator that commutes: only `height` need be within `Reducer.depth`
+    down_first: bool = False  # regroups the elements, so that only `height` need be within `Reducer.depth`
     channels: int = 1
     mixes_lanes = False
 
@@ -138,7 +138,7 @@ class ColumnRun(RunBase):
         """A row, in parts. LLVM takes a vector apart lane by lane at a branch, unless its width is a power of two."""
         cursor, lanes, cell = self.top.moved(self.row_strides, row), self.lanes, self.cell
         cursor.prefetch(lanes * cell, self.lookahead)
-        if self.count is None and self.tall:
+        if self.count is None and self.down_first:
             return [(cursor + place * lanes).load(lanes) for place in range(cell)]
         if self.count is None:
             return [cursor.load(lanes * cell)]  # which LLVM has its own ways to deal out
@@ -161,7 +161,7 @@ class ColumnRun(RunBase):
         return self._dealt(self._load(0))[0]
 
     def _fold(self, over: Pass) -> State:
-        if self.cell > 1 and self.tall:
+        if self.cell > 1 and self.down_first:
             return self._fold_down_first(over)
         held = Var(over.fresh(self.lanes))
         for row in loop(0, self.height):

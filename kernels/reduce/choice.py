@@ -21,16 +21,17 @@ def traits_of(reducer: Reducer, item_bytes: int, target: Target) -> Traits:
     """What `plan_reduction` needs to know, for inputs whose elements together take `item_bytes`."""
     with planning(target):
         return Traits(
-            item_bytes,
-            reducer.lanes(mixed=True),
-            drivers.lanes_across(reducer, 1, 1),
-            bundle_size(),
-            min(MOST_CHANNELS, reducer.lanes(mixed=False)),
-            reducer.depth,
-            state_bytes(reducer),
-            drivers.tile_capacity(reducer),
-            reducer.commutative,
-            reducer.positional,
+            item_bytes=item_bytes,
+            row_lanes=reducer.lanes(mixed=True),
+            column_lanes=drivers.lanes_across(reducer, 1, 1),
+            bundle_size=bundle_size(),
+            most_channels=min(MOST_CHANNELS, reducer.lanes(mixed=False)),
+            depth=reducer.depth,
+            state_bytes=state_bytes(reducer),
+            tile_capacity=drivers.tile_capacity(reducer),
+            commutative=reducer.commutative,
+            positional=reducer.positional,
+            bulky=reducer.is_bulky,
         )
 
 

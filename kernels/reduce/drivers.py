@@ -29,7 +29,6 @@ from kernels.vector import (
     give,
     leaves,
     loop,
-    maximum,
     minimum,
     repeat,
     select,
@@ -42,6 +41,7 @@ from kernels.vector import (
 
 _TILE_BYTES = 32 << 10  # of totals, on the stack
 _MOST_LANES = 64
+_SMALLEST_PAGE = 4096
 
 
 class _Tile(NamedTuple):
@@ -157,14 +157,21 @@ def across(task: Task, source: Source, outcome: Outcome, cell: int, one_run: boo
     def run_at(top: Cursor, group: _Group, height: Value, origin: Value | int) -> Run:
         column, lanes, count, _ = group
         if cell != BUNDLES:
-            tall = not one_run and reducer.commutative and not reducer.positional
-            shape = (height, job.row_strides, cell, plan.lookahead, tall, channels)
+            down_first = not one_run and reducer.commutative and not reducer.positional
+            shape = (height, job.row_strides, cell, plan.lookahead, down_first, channels)
             loaded = None if group.loads_all else count
             return ColumnRun(top + column * cell, lanes, loaded, *shape, origin=origin, spacing=plan.spacing)
         assert count is not None
         corner, apart = top.moved(job.bundle_strides, column), job.bundle_strides[0]
-        slack = column * apart // source.accesses[0].element.size if source.reads_gaps else 0
-        rows = (height, job.row_strides, plan.length, maximum(slack, 0))
+        # The tile's earlier rows can be read, and gaps between them that are too short to hold a page of their own.
+        size = source.accesses[0].element.size
+        close = (apart > 0) & (apart - plan.length * size < _SMALLEST_PAGE)
+        rows = (
+            height,
+            job.row_strides,
+            plan.length,
+            select(close, column * apart // size, 0) if source.reads_gaps else 0,
+        )
         together = 4 if reducer.cost == 1 and source.accesses[0].step == 1 else 2
         depth = BUNDLE_VECTORS if one_run else reducer.depth  # one run's rows are short enough as they are
         return BundleRun(corner, count, job.bundle_strides, *rows, reducer.lanes(mixed=True), together, depth)

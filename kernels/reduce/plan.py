@@ -39,6 +39,7 @@ class Traits(NamedTuple):
     tile_capacity: int
     commutative: bool
     positional: bool  # whether results depend on the elements' positions
+    bulky: bool  # whether to keep to the loops that hold few copies of the operator
 
 
 class Header(NamedTuple):
@@ -58,14 +59,14 @@ class Header(NamedTuple):
     lines_per_piece: Any
     length: Any  # of a row that lies along the lanes
     spacing: Any  # between the positions of a run's elements
-    cuts: Any = 1  # pieces that one row is cut into
-    cut_length: Any = 1
-    rows: Any = 1
-    height: Any = 1  # rows in a run
-    folds: Any = 1  # narrow rows that are read as one wide one
-    leftover_rows: Any = 0
-    lookahead: Any = 0  # bytes by which to prefetch
-    output_offset: Any = 0
+    cuts: Any  # pieces that one row is cut into
+    cut_length: Any
+    rows: Any
+    height: Any  # rows in a run
+    folds: Any  # narrow rows that are read as one wide one
+    leftover_rows: Any
+    lookahead: Any  # bytes by which to prefetch
+    output_offset: Any
 
 
 class Plan(NamedTuple):
@@ -138,7 +139,7 @@ def plan_reduction(
 
 def _merge_channels(kept: list[Axis], row: Axis, traits: Traits) -> int:
     """If a few kept channels lie within a short `row`, as in pixels, join them to the next kept axis and count them."""
-    if len(kept) < 2 or not (1 < row[0] <= LONGEST_CELL and kept[-1][0] <= traits.most_channels):
+    if traits.bulky or len(kept) < 2 or not (1 < row[0] <= LONGEST_CELL and kept[-1][0] <= traits.most_channels):
         return 1
     pixels, channel = kept[-2], kept[-1]
     dense = channel[3] == traits.item_bytes and _follows(row, channel) and _follows(pixels, row)
@@ -157,6 +158,8 @@ def _cell(kept: list[Axis], folded: list[Axis], traits: Traits) -> int:
     length, stride, across = folded[-1][0], folded[-1][3], kept[-1]
     if 0 < abs(across[3]) < abs(stride) or (stride == 0 and across[3] != 0):
         return 1
+    if traits.bulky:
+        return 1 if length < traits.row_lanes * BUNDLE_VECTORS and volume(kept) >= 4 else ALONG
     if 1 < length <= LONGEST_CELL and stride == traits.item_bytes and _follows(across, folded[-1]):
         return length
     if length > traits.row_lanes * min(ACCUMULATORS * traits.depth, BUNDLE_VECTORS):
@@ -213,8 +216,10 @@ def _along(kept: list[Axis], folded: list[Axis], start: Axis, traits: Traits) ->
     if folded and 0 < row_bytes < min(_NEAR_BYTES, folded[-1][3]):
         lookahead = folded[-1][3] * groups_of(PREFETCH_BYTES, row_bytes)  # what follows a row is not ours
     header = Header(
-        elements, 1, 1, 1, results, per_task, pieces, lines, lines_per_piece, row[0], max(1, row[1]), cuts, cut_length,
-        1, 1, 1, 0, lookahead, start[1],
+        elements=elements, columns=1, output_stride=1, output_offset=start[1],
+        tile=1, tiles=results, tiles_per_task=per_task, pieces=pieces, lines=lines, lines_per_piece=lines_per_piece,
+        length=row[0], spacing=max(1, row[1]), cuts=cuts, cut_length=cut_length,
+        rows=1, height=1, folds=1, leftover_rows=0, lookahead=lookahead,
     )  # fmt: skip
     return header, row[3:] * 3
 
@@ -305,7 +310,9 @@ def _across(
     lines_per_piece = groups_of(lines, wanted)
     per_task, pieces = max(1, _TASK_BYTES // tile_bytes), groups_of(lines, lines_per_piece)
     header = Header(
-        elements, across[0], across[1], tile, tiles, per_task, pieces,
-        lines, lines_per_piece, row[0], folds, 1, 1, rows, height, folds, leftover_rows, lookahead, start[1],
+        elements=elements, columns=across[0], output_stride=across[1], output_offset=start[1],
+        tile=tile, tiles=tiles, tiles_per_task=per_task, pieces=pieces, lines=lines, lines_per_piece=lines_per_piece,
+        length=row[0], spacing=folds, cuts=1, cut_length=1,
+        rows=rows, height=height, folds=folds, leftover_rows=leftover_rows, lookahead=lookahead,
     )  # fmt: skip
     return header, (across if cell == 1 else row)[3:] + _scaled(down, folds) + across[3:]
