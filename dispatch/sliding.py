@@ -19,6 +19,11 @@ def nothing(*arguments: Any) -> None:
     """The `Run` for an empty result."""
 
 
+def are_huge(tasks: int, work_bytes: int) -> bool:
+    """Whether a task is too long for Ctrl-C to wait for it, so that the kernel must poll."""
+    return work_bytes // tasks > BATCH_BYTES
+
+
 def _stoppable(run: Run) -> Run:
     """Work on another thread, so that this one can take Ctrl-C and tell the kernel, through `is_stopped`."""
 
@@ -39,7 +44,7 @@ def _stoppable(run: Run) -> Run:
 def runner(tasks: int, work_bytes: int, scratch_bytes: int, threads: int, routine: Routine) -> Run:
     """Runs the tasks, with scratch memory of its own in place of the argument."""
     run, workers = job(routine, tasks, work_bytes, threads)
-    if work_bytes // tasks > BATCH_BYTES:
+    if are_huge(tasks, work_bytes):
         run = _stoppable(run)
     if words := shared_bytes(scratch_bytes, workers) // 8:
         return lambda x, result, _, plan, last: run(x, result, np.empty(words), plan, last)

@@ -10,7 +10,7 @@ import numpy as np
 from dispatch.arrays import Array
 from dispatch.selection import Settings
 from dispatch.threads import job
-from kernels.elements import INT16, INT32, INT64, Element
+from kernels.elements import FLOAT64, INT16, INT32, INT64
 from kernels.jit import quicksort
 from kernels.jit.routine import Routine
 from kernels.odometer import groups_of
@@ -22,6 +22,7 @@ _SURVEY_FROM = 1 << 12  # elements; below this, looking for a short cut costs ab
 _SURVEYED = 1 << 14  # elements in one task of that look
 _SHARE_FROM = 1 << 14  # elements; two threads repay their merge from here
 _LONGEST_CHUNK = 1 << 23  # about 40 ms of quicksort, which Ctrl-C cannot interrupt
+_MOST_PACKED = 1 << chunks.PACKED_INDEX_BITS
 _BLOCK = 8  # elements that a user's comparison sorts in registers, before the merges
 _SORT_COST, MERGE_COST = 128, 32  # as bytes streamed in the time that one element takes
 _SHUFFLED = surveys.NOT_SORTED | surveys.NOT_REVERSED
@@ -52,6 +53,9 @@ class Kernel:
 class Sorter:
     """Sorts arrays of one type and layout, giving their elements or, if `indexed`, their indices."""
 
+    carried: bool
+    merge_runs: Kernel
+
     def __init__(self, settings: Settings, access: Access, stride: int, ordering: Ordering, indexed: bool) -> None:
         self.settings, self.ordering, self.indexed, self.element = settings, ordering, indexed, access.element
         self.stride, self.strides, self.result = stride, (stride,), _INDEX if indexed else access.element.dtype
@@ -79,22 +83,24 @@ class Sorter:
         """Write the result for an `x` that is not empty."""
         raise NotImplementedError
 
-    def merge_into(
-        self, out: Array, held: Element, run: int, merge_runs: Kernel, write_runs: Callable[[Array, Array], object]
-    ) -> None:
-        """Merge the sorted runs that `write_runs(elements of the type held, indices)` writes, until one is left."""
+    def merge_into(self, out: Array, run: int, write_runs: Callable[[Array, Array], object], mask: int = 0) -> None:
+        """Merge the sorted runs that `write_runs(elements, results)` writes, until one is left, and then `mask` it.
+
+        The two arrays are the same, unless elements are `carried` beside their indices.
+        """
         length, passes = len(out), (groups_of(len(out), run) - 1).bit_length()
         # One block, larger than `out`: glibc keeps twice its largest block, and what it gives back faults in again.
-        scratch = np.empty(out.nbytes + (2 * length * held.size if self.indexed else out.nbytes // 2), np.uint8)
+        more = 2 * length * self.element.size if self.carried else min(out.nbytes // 2, 1 << 20)
+        scratch = np.empty(out.nbytes + more, np.uint8)
         spare = scratch[: out.nbytes].view(out.dtype)
-        results = [spare, out] if passes % 2 else [out, spare]  # so that the last pass lands in `out`
-        elements = list(scratch[out.nbytes :].reshape(2, -1)) if self.indexed else results
+        results = (spare, out) if passes % 2 else (out, spare)  # so that the last pass lands in `out`
+        elements = tuple(scratch[out.nbytes :].reshape(2, -1)) if self.carried else results
         write_runs(elements[0], results[0])
         piece = piece_length(length, self.ordering)
-        merge = merge_runs.over(groups_of(length, piece), length * MERGE_COST)
+        merge = self.merge_runs.over(groups_of(length, piece), length * MERGE_COST)
         for done in range(passes):
             step = -1 if done % 2 else 1
-            merge(length, run << done, piece, *elements[::step], *results[::step])
+            merge(length, run << done, piece, *elements[::step], *results[::step], mask * (done == passes - 1))
 
 
 class ComparisonSorter(Sorter):
@@ -103,14 +109,14 @@ class ComparisonSorter(Sorter):
     def __init__(self, settings: Settings, access: Access, stride: int, ordering: Comparison, indexed: bool) -> None:
         super().__init__(settings, access, stride, ordering, indexed)
         self.sort_blocks = Kernel(settings, chunks.sort_blocks, ordering, access, _BLOCK, indexed)
-        self.merge_runs = Kernel(settings, merging.merge_runs, ordering, indexed)
+        self.merge_runs, self.carried = Kernel(settings, merging.merge_runs, ordering, indexed), indexed
 
     def fill(self, out: Array, x: Array, stride: int, length: int) -> None:
         def write_runs(*runs: Array) -> None:
             piece = piece_length(length, self.ordering)
             self.sort_blocks.over(groups_of(length, piece), length * MERGE_COST)(x, stride, length, piece, *runs)
 
-        self.merge_into(out, self.element, _BLOCK, self.merge_runs, write_runs)
+        self.merge_into(out, _BLOCK, write_runs)
 
 
 class NaturalSorter(Sorter):
@@ -118,7 +124,7 @@ class NaturalSorter(Sorter):
 
     def __init__(self, settings: Settings, access: Access, stride: int, ordering: Natural, indexed: bool) -> None:
         super().__init__(settings, access, stride, ordering, indexed)
-        key = access.element.signed
+        key, self.descending = access.element.signed, ordering.descending
         if indexed:
             self.word = INT64 if key.bits > 16 else INT32
         else:
@@ -131,7 +137,8 @@ class NaturalSorter(Sorter):
         self.per_bin = 1 if indexed else 32 if self.word is INT16 else 8
         emitter = chunks.sort_indices if indexed else chunks.sort_values
         self.sort_chunks = Kernel(settings, emitter, ordering, access, self.word)
-        self.merge_runs = Kernel(settings, merging.merge_runs, Natural(key) if indexed else ordering, indexed)
+        self.carried = indexed and key is INT64  # a shorter key shares a word with its index
+        self.merge_runs = Kernel(settings, merging.merge_runs, Natural(INT64) if indexed else ordering, self.carried)
         self.spans = Kernel(settings, surveys.spans, ordering, access)
         self.counting_sort = Kernel(settings, counting.counting_sort, ordering, access, indexed)
         self.tally_sort = Kernel(settings, tallies.tally_sort, ordering, access, indexed)
@@ -152,12 +159,19 @@ class NaturalSorter(Sorter):
             self.sort_chunks.over(1, length * _SORT_COST)(x, stride, length, length, out, scratch, self.quicksort)
             return
 
+        if self.indexed and not self.carried and length > _MOST_PACKED:  # float64 holds any shorter key
+            wide = Natural(FLOAT64, self.descending)
+            sorter = NaturalSorter(self.settings, Access(FLOAT64), FLOAT64.size, wide, True)
+            sorter.fill(out, x.astype(np.float64), FLOAT64.size, length)
+            return
+
         def write_runs(elements: Array, results: Array) -> None:
             scratch = elements if self.indexed or self.sorts_in_place else np.empty(length, self.word.dtype)
             tasks, work = groups_of(length, chunk), length * _SORT_COST
             self.sort_chunks.over(tasks, work)(x, stride, length, chunk, results, scratch, self.quicksort)
 
-        self.merge_into(out, self.element.signed, chunk, self.merge_runs, write_runs)
+        is_packed = self.indexed and not self.carried
+        self.merge_into(out, chunk, write_runs, (1 << chunks.PACKED_INDEX_BITS) - 1 if is_packed else 0)
 
     def _binning(self, x: Array, stride: int, length: int, chunk: int) -> tuple[int, int, int]:
         """How many bins the keys need, the least key, and how many low bits all keys share."""

@@ -16,7 +16,7 @@ from dispatch.operators import OperatorLike, resolve
 from dispatch.outputs import Outputs
 from dispatch.reduction import reduce
 from dispatch.selection import current
-from dispatch.sliding import Run, nothing, runner
+from dispatch.sliding import Run, are_huge, nothing, runner
 from kernels.elements import FLOAT64, Element, element_of
 from kernels.jit.routine import Routine
 from kernels.odometer import memory_order
@@ -169,7 +169,8 @@ def _plan(
         hasty = hasty_form(fold, target)
         exact = Routine(emit_stencil, target, (fold, access, result, bands.shape))
         return bands, exact, replace(exact, options=(hasty, *exact.options[1:])) if hasty else None
-    return Layout(merged, fold, lanes, mode), Routine(emit_window, target, (fold, access, result)), None
+    tiles = Layout(merged, fold, lanes, mode)
+    return tiles, Routine(emit_window, target, (fold, access, result, are_huge(tiles.tasks, tiles.work_bytes))), None
 
 
 def _listed(sizes: Any) -> Any:

@@ -140,6 +140,14 @@ def test_few_distinct_values(target, dtype, order):
     check(np.append(rng.integers(0, 20, 50_000), rng.integers(20, 40, 50_000)).astype(dtype), order)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "u4", "f2"])
+def test_indices_too_large_to_share_a_word_with_their_keys(monkeypatch, dtype):
+    monkeypatch.setattr("dispatch.sorters._MOST_PACKED", 20_000)
+    x = sample(np.random.default_rng(15), 40_000, dtype, specials=0.05)
+    with dispatch.use(threads=2):
+        assert_same_bits(dispatch.argsort(x, "descending"), stable_indices(x, "descending"))
+
+
 def test_a_repeated_call_follows_each_new_layout():
     x = np.random.default_rng(14).random(300)
     for view in (x, x[:7], x[::-1], x[::2], x[::3], x[::5], x):

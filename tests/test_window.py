@@ -298,6 +298,14 @@ def test_integer_means_are_rounded_once(target):
         assert_identical(reduce_window(x, "mean", window), np.convolve(x, np.ones(window), "valid") / window)
 
 
+@pytest.mark.parametrize("shape", [(70, 200), (3, 25, 130), (20, 20, 41, 3)])
+def test_running_sums_of_integers(target, shape):
+    x = sample(np.random.default_rng(12), shape, np.int64)
+    for window, mode in itertools.product((9, 15, 16), ("constant", "reflect")):
+        sides = [*[2] * (x.ndim - 2), window, 3] if x.ndim < 4 else [window, 9, 1, 1]
+        check(x, "sum", sides, 1, (4, 1), mode=mode)
+
+
 def test_integer_sums_at_the_limit_of_narrow_lanes():
     for window in (32767, 32768, 40000):
         assert reduce_window(np.full(window + 1, 65535, np.uint16), "sum", window).tolist() == [65535 * window] * 2
@@ -317,8 +325,8 @@ def test_scratch_memory_does_not_grow_with_the_input():
 
 @pytest.mark.parametrize(("call", "op"), [(reduce_window, "sum"), (dispatch.rolling, "sum"), (dispatch.rolling, "var")])
 def test_ctrl_c_reaches_a_kernel_whose_tasks_are_huge(monkeypatch, call, op):
-    x, real_job = np.ones(777, np.float32), sliding.job
-    out = np.full_like(call(x, op, 30), -1)
+    x, real_job = np.ones(7777, np.float32), sliding.job
+    out = np.full_like(call(x[::-1], op, 30), -1)
 
     def job(*arguments):
         def run(x, result, scratch, plan, last):

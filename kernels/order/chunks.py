@@ -32,6 +32,8 @@ from kernels.vector import (
     when,
 )
 
+PACKED_INDEX_BITS = 32
+
 
 def restore_ties(x: Line, count: Value, ordering: Natural, key: Value, out: Pointer, start: Value, stop: Value) -> None:
     """Copy the elements that have `key`, in order, over `out[start:stop]`: the zeros or the NaNs as they came."""
@@ -119,6 +121,7 @@ def sort_indices(task: Task, ordering: Natural, access: Access, word: Element) -
     """(chunks, indices, sorted keys or 0, quicksort of `word`).
 
     It sorts words that hold a key above an index. A key under 64 bits must fit whole; a wider one is cut to a prefix.
+    If the sorted keys are asked for, the former stay in the indices, above `PACKED_INDEX_BITS`.
     """
     x, start, count = read_chunk(task, access)
     key_type, lanes = ordering.element.signed, lanes_of(word)
@@ -144,11 +147,11 @@ def sort_indices(task: Task, ordering: Natural, access: Access, word: Element) -
         with when(differing & ((1 << dropped) - 1) != 0):
             _settle_prefixes(x, count, ordering, words, low, sorter)
     for at, left in vectors(count, lanes):
-        packed = (words + at).load(lanes, left)
-        (out + at).store((convert(packed, INT64) & ((1 << index_bits) - 1)) + start, left)
+        packed = convert((words + at).load(lanes, left), INT64)
+        indices = (packed & ((1 << index_bits) - 1)) + start
         if not is_cut:
-            with when(keys.address != 0):
-                (keys + (start + at)).store(convert(packed >> convert(index_bits, word), key_type), left)
+            indices |= packed >> index_bits << PACKED_INDEX_BITS & select(keys.address != 0, -1, 0)
+        (out + at).store(indices, left)
     if is_cut:
         with when(keys.address != 0):
             for at in loop(0, count):

@@ -22,6 +22,7 @@ from kernels.vector import (
     intrinsic,
     iota,
     is_nan,
+    lanes_of,
     loop,
     mask_bits,
     maximum,
@@ -168,9 +169,10 @@ def merge_arrays(task: Task, ordering: Ordering, a_access: Access, b_access: Acc
 
 
 def merge_runs(task: Task, ordering: Ordering, indexed: bool) -> None:
-    """(length, run, piece, source, out, their indices): merge sorted runs in pairs. A task is a piece of the output.
+    """(length, run, piece, source, out, their indices, mask): merge sorted runs in pairs.
 
-    Either of `piece` and twice `run` must be a multiple of the other.
+    A task is a piece of the output. Either of `piece` and twice `run` must be a multiple of the other. A `mask` other
+    than 0 is and-ed with int64 results.
     """
     length, run, piece = task.integers(3)
     elements, indices = [task.pointer(ordering.element) for _ in "so"], [task.pointer() for _ in "so"]
@@ -180,3 +182,7 @@ def merge_runs(task: Task, ordering: Ordering, indexed: bool) -> None:
         middle, stop = minimum(pair + run, length), minimum(pair + 2 * run, length)
         merge = _Merge(ordering, source + pair, source + middle, out + pair)
         merge.run(*merge.cuts_around(start - pair, piece, (middle - pair, stop - middle)))
+    if ordering.element is INT64:
+        mask, words, lanes = task.integer(), elements[1] + start, lanes_of(INT64)
+        for at, left in vectors(select(mask != 0, minimum(piece, length - start), 0), lanes):
+            (words + at).store((words + at).load(lanes, left) & mask, left)

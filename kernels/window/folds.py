@@ -35,6 +35,11 @@ class Fold(ABC):
     overlaps: ClassVar[bool]  # whether an element may be merged in twice
 
     @property
+    def subtracts(self) -> bool:
+        """Whether an element can be taken out again without a trace."""
+        return False
+
+    @property
     def planes(self) -> int:
         """How many numbers stand for an element."""
         return 1
@@ -139,6 +144,10 @@ class Total(Fold):
     skip_padding: bool
 
     overlaps: ClassVar[bool] = False
+
+    @property
+    def subtracts(self) -> bool:
+        return not self.work.is_float
 
     @property
     def planes(self) -> int:

@@ -25,14 +25,26 @@ from kernels.vector import (
 )
 from kernels.window.folds import Fold
 from kernels.window.modes import PADDING, cell_offset
-from kernels.window.program import MODES, MOST_TAPS, PASS_KINDS, STORED_TAPS, Axis, Head, Pass, ResultRow, read_record
+from kernels.window.program import (
+    MODES,
+    MOST_TAPS,
+    PASS_KINDS,
+    RUNNING,
+    STORED_TAPS,
+    Axis,
+    Head,
+    Pass,
+    ResultRow,
+    read_record,
+)
 from kernels.window.rows import ROWS_AHEAD, Loader, clamp, cover, is_stopped, own_scratch
 
 
 class _Tile:
     """One worker's tile, on its way from x to the result."""
 
-    def __init__(self, fold: Fold, program: Pointer, shared: Pointer, worker: Value, fill: Value) -> None:
+    def __init__(self, fold: Fold, program: Pointer, shared: Pointer, worker: Value, fill: Value, polls: bool) -> None:
+        self._polls = polls
         self._program, self._fold, self.head = program, fold, read_record(Head, program)
         head, padding = self.head, fold.padding(fill)
         self._axes = program + len(Head._fields)
@@ -40,18 +52,18 @@ class _Tile:
         self._result_rows = self._passes + head.passes * len(Pass._fields)
         scratch = own_scratch(shared, worker, head.scratch_bytes).view(padding[0].type)
         self._lanes = lanes_of(scratch.type)
-        self._loader = Loader(self._lanes, fold.lift, padding)
+        self._loader = Loader(self._lanes, fold.lift, padding, self._poll)
         self._planes = [scratch + plane * head.plane_size for plane in range(fold.planes)]
         self._row_offsets = (scratch + fold.planes * head.plane_size).view(INT64)
         self._cell_offsets = self._row_offsets + head.table_size
 
-    def _leave_if_stopped(self) -> None:
-        with when(is_stopped(self._program), likely=False):
-            give(0)
+    def _poll(self) -> None:
+        if self._polls:
+            with when(is_stopped(self._program), likely=False):
+                give(0)
 
     def locate(self, number: Value) -> tuple[Value, Value, Value]:
         """List where a tile's rows are in x. Gives their number, its first cell along them, and its first result."""
-        self._leave_if_stopped()
         head, offsets = self.head, self._row_offsets
         rest, rows, first_cell, first_result = Var(number), Var(1), Var(0), Var(0)
         offsets[0] = 0
@@ -83,9 +95,9 @@ class _Tile:
         margins = select(repeated, low + axis.extent - high, 0)
         for margin in loop(0, margins):
             cell = margin + select(margin < low, 0, high - low)
+            self._poll()
             self._cell_offsets[margin] = cell_offset(first_cell + cell, axis, head.mode)
         for row in loop(0, rows):
-            self._leave_if_stopped()
             offset, planes = self._row_offsets[row], [plane + row * head.pitch for plane in self._planes]
             start, stop = select(offset == PADDING, (0, 0), (low * head.unit, high * head.unit))
             line, later = x.plus_bytes(offset), self._row_offsets[minimum(row + ROWS_AHEAD, rows - 1)]
@@ -98,7 +110,6 @@ class _Tile:
         """Overwrite the padding at the ends of rows with the cells that the mode names."""
         head = self.head
         for margin in loop(0, margins):
-            self._leave_if_stopped()
             start = (margin + select(margin < low, 0, inside)) * head.unit
             for index in loop(0, head.unit):
                 column = x.plus_bytes(self._cell_offsets[margin]) + index
@@ -107,6 +118,7 @@ class _Tile:
                     self._loader.copy_one(self._planes, row * head.pitch + start + index, line)
 
     def _merged(self, taps: Sequence[Pointer], index: Operand) -> Value:
+        self._poll()
         return merge_all([(tap + index).load(self._lanes) for tap in taps], self._fold.merge)
 
     def _picked(self, taps: Sequence[Pointer], index: Value, step: int | None, given_step: Value) -> Value:
@@ -122,15 +134,19 @@ class _Tile:
     def fold(self) -> None:
         """Make the passes. Each may write up to a vector past the end of a row."""
         for number in loop(0, self.head.passes):
-            self._leave_if_stopped()
             step = read_record(Pass, self._passes, number)
             for plane_number in loop(0, self._fold.planes):
                 plane = self._planes[0] + plane_number * self.head.plane_size
                 for kind, (tap_count, lane_step) in enumerate(PASS_KINDS):
                     with when(step.kind == kind):
                         self._make_pass(plane, step, step[-MOST_TAPS:][:tap_count], lane_step)
+                if self._fold.subtracts:
+                    with when(step.kind == RUNNING):
+                        self._make_pass(plane, step, (step.tap_0, step.tap_1), 1, less=step.tap_2)
 
-    def _make_pass(self, plane: Pointer, step: Pass, taps: Sequence[Value], lane_step: int | None) -> None:
+    def _make_pass(
+        self, plane: Pointer, step: Pass, taps: Sequence[Value], lane_step: int | None, less: Value | None = None
+    ) -> None:
         for sheet in loop(0, step.sheets):
             for row in loop(0, step.rows) if lane_step == 1 else (0,):
                 source = plane + (sheet * step.source_sheet + row * step.source_row)
@@ -141,7 +157,10 @@ class _Tile:
                         destination[index] = sources[0][index * step.lane_step]
                     continue
                 for index in loop(0, step.length, self._lanes):
-                    (destination + index).store(self._picked(sources, index, lane_step, step.lane_step))
+                    merged = self._picked(sources, index, lane_step, step.lane_step)
+                    if less is not None:
+                        merged -= (source + (less + index)).load(self._lanes)
+                    (destination + index).store(merged)
 
     def store(self, out: Pointer) -> None:
         """Make the last pass, and write the results."""
@@ -161,10 +180,13 @@ class _Tile:
                         (out + row.destination + index).store(convert(results, out.type), partial)
 
 
-def emit_window(task: Task, fold: Fold, access: Access, result: Element) -> None:
-    """Arguments: x, the result, scratch (see `own_scratch`), the program, and the fill as an array of x's type."""
+def emit_window(task: Task, fold: Fold, access: Access, result: Element, polls: bool) -> None:
+    """Arguments: x, the result, scratch (see `own_scratch`), the program, and the fill as an array of x's type.
+
+    For huge tiles, it `polls` at every step whether it `is_stopped`.
+    """
     x, out, shared, program = task.pointer(), task.pointer(result), task.pointer(), task.pointer()
-    tile = _Tile(fold, program, shared, task.worker, task.pointer(access.element).load())
+    tile = _Tile(fold, program, shared, task.worker, task.pointer(access.element).load(), polls)
     head = tile.head
     first = task.index * head.task_tiles
     for number in loop(first, minimum(first + head.task_tiles, head.tiles)):

@@ -1,41 +1,50 @@
 """The passes that fold a tile, outermost axis first.
 
-A pass merges a few shifted copies of the tile. Each multiplies the length of the windows so far by up to five, so
+A pass merges a few shifted copies of the tile. Each multiplies the length of the windows so far by up to eight, so
 the work grows with the logarithm of the window, and sums are balanced trees.
 """
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from kernels.odometer import groups_of
-from kernels.window.program import MOST_TAPS, PASS_KINDS, STORED_TAPS, Pass, Sweep
+from kernels.window.folds import Fold
+from kernels.window.program import MOST_TAPS, PASS_KINDS, RUNNING, STORED_TAPS, Pass, Sweep
 
 _SLACK_VECTORS = 4  # a pass that takes every third lane reads this far past its last element
 
 
-def _split(window: int, most_taps: int, *, overlaps: bool) -> tuple[int, list[int], list[int]]:
-    """A window as a few shorter ones and some single cells: (the shorter length, their starts, the cells)."""
-    if window <= most_taps:
-        return 1, list(range(window)), []
-    if overlaps:
-        levels = math.ceil(math.log(window / most_taps, MOST_TAPS) - 1e-9) + 1
-        parts = max(min(most_taps, math.ceil(window ** (1 / levels) - 1e-9)), 2)
-        part = groups_of(window, parts)
-        return part, [*range(0, window - part, part), window - part], []
-    parts = next(parts for parts in (4, 3, 2) if parts + window % parts <= most_taps)
-    part = window // parts
-    return part, list(range(0, parts * part, part)), list(range(parts * part, window))
+_PASS_COST = 3  # as taps: a pass's trip through the second-level cache
+_LONGEST_SEARCHED = 1024
+_RUNNING_VECTORS = 6  # a running sum must not wait for the store of the row before
+
+Level = tuple[int, list[int], list[int]]  # a window as shorter ones and single cells: their length, starts, the cells
+
+
+@lru_cache(maxsize=4096)
+def _levels(window: int, most_taps: int, overlaps: bool) -> tuple[int, tuple[Level, ...]]:
+    """The cheapest way to build a window, from its last pass back to its first, after the cost."""
+    ways: list[tuple[int, tuple[Level, ...]]] = []
+    for parts in range(min(window, most_taps), min(window, 2) - 1, -1):
+        part = groups_of(window, parts) if overlaps else window // parts
+        starts = [*range(0, window - part, part), window - part] if overlaps else [*range(0, parts * part, part)]
+        cells = [*range(starts[-1] + part, window)]
+        if len(starts) + len(cells) <= most_taps and not (ways and window > _LONGEST_SEARCHED):
+            cost, levels = _levels(part, MOST_TAPS, overlaps) if part > 1 else (0, ())
+            ways.append((cost + _PASS_COST + len(starts) + len(cells), ((part, starts, cells), *levels)))
+    return min(ways)
 
 
 class Schedule:
     """The `passes` over a dense tile of `rooms` cells. They leave `rooms`, whose results merge the `result_taps`."""
 
     def __init__(
-        self, sweeps: Sequence[Sweep], outputs: Sequence[int], rooms: Sequence[int], lanes: int, *, overlaps: bool
+        self, sweeps: Sequence[Sweep], outputs: Sequence[int], rooms: Sequence[int], lanes: int, fold: Fold
     ) -> None:
         self.rooms, self.result_taps = list(rooms), [0]
         self.passes: list[Pass] = []
-        self._lanes, self._overlaps = lanes, overlaps
+        self._lanes, self._overlaps, self._subtracts = lanes, fold.overlaps, fold.subtracts
         self.size = self._buffer = (math.prod(rooms) // lanes + 1 + _SLACK_VECTORS) * lanes
         self._current = 0  # where the tile now is
         self._kept: int | None = None  # where its single cells are, if they are still needed
@@ -48,7 +57,7 @@ class Schedule:
         window, dilation = sweep.window, sweep.dilation
         stride = sweep.stride if outputs > 1 else sweep.span  # any stride will do, and this one packs the results
         # A factor of both window and stride is folded first, over tiles that do not overlap, which thins the rest.
-        for factor in (2, 3) if self._inner == 1 else (5, 4, 3, 2):
+        for factor in (2, 3) if self._inner == 1 else range(MOST_TAPS, 1, -1):
             while dilation == 1 and window % factor == stride % factor == 0:
                 window, stride = window // factor, stride // factor
                 self._last_pass(
@@ -56,11 +65,13 @@ class Schedule:
                     factor,
                     (outputs - 1) * stride + window,
                 )
+        is_wide = self._inner >= _RUNNING_VECTORS * self._lanes
+        if self._subtracts and is_wide and stride == dilation == 1 and MOST_TAPS < window <= 4 * outputs:
+            self._running_sums(window, outputs)
+            return
         stored = is_last and stride == 1
         most_taps = STORED_TAPS if stored or (self._inner == 1 and stride == 2) else MOST_TAPS
-        levels = [_split(window, MOST_TAPS if window <= MOST_TAPS else most_taps, overlaps=self._overlaps)]
-        while levels[-1][0] > 1:
-            levels.append(_split(levels[-1][0], MOST_TAPS, overlaps=self._overlaps))
+        levels = list(_levels(window, MOST_TAPS if window <= 5 else most_taps, self._overlaps)[1])
         single_cells, distance = self._current, dilation * self._inner
         while levels:
             _, starts, cells = levels.pop()
@@ -74,6 +85,19 @@ class Schedule:
             else:
                 self._last_pass(taps, stride, outputs)
         self._kept = None
+
+    def _running_sums(self, window: int, outputs: int) -> None:
+        """Add up the first window. Each of the others is the one before, with a cell more and a cell less."""
+        inner, room, source = self._inner, self.rooms[self._axis], self._current
+        sheets = (math.prod(self.rooms[: self._axis]), room * inner, room * inner)
+        self._add([source], 1, inner, sheets)
+        sums = self._current
+        for cell in range(1, window, MOST_TAPS - 1):
+            cells = range(cell, min(cell + MOST_TAPS - 1, window))
+            self._add([sums, *[source + each * inner for each in cells]], 1, inner, sheets, in_place=True)
+        self._add([sums, source + window * inner, source], 1, (outputs - 1) * inner, sheets, in_place=True)
+        self.passes[-1] = self.passes[-1]._replace(kind=RUNNING, destination=sums + inner)
+        self.rooms[self._axis] = outputs if sheets[0] == 1 else room
 
     def _last_pass(self, taps: list[int], stride: int, outputs: int) -> None:
         """Merge `taps` at every `stride`th cell."""

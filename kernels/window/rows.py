@@ -83,6 +83,7 @@ class Loader:
     lanes: int
     lift: Callable[[Value], Sequence[Value]]
     padding: Sequence[Value]
+    each_step: Callable[[], None] = lambda: None
 
     def pad(self, planes: Sequence[Pointer], start: Operand, stop: Value) -> None:
         """Padding from `start` to `stop`."""
@@ -107,7 +108,7 @@ class Loader:
             self._store(destinations, index, self.lift((own + index).load(self.lanes, partial)))
         self.pad(planes, high, count)
 
-    @staticmethod
-    def _store(planes: Sequence[Pointer], index: Operand, values: Sequence[Value]) -> None:
+    def _store(self, planes: Sequence[Pointer], index: Operand, values: Sequence[Value]) -> None:
+        self.each_step()
         for plane, value in zip(planes, values, strict=True):
             (plane + index).store(value)

@@ -106,7 +106,7 @@ class Layout:
         if all(sweep.is_plain for sweep in sweeps[tile.row_axis + 1 :]):
             rooms[tile.row_axis] = self._row_room(lanes)
         self._pitch = rooms[tile.row_axis] * self._unit
-        self._schedule = Schedule(sweeps, tile.outputs, rooms, lanes, overlaps=fold.overlaps)
+        self._schedule = Schedule(sweeps, tile.outputs, rooms, lanes, fold)
         self._table_size = max(tile.rows, min(tile.extents[tile.row_axis], sweeps[tile.row_axis].padding))
         self._counts = [groups_of(sweep.outputs, size) for sweep, size in zip(sweeps, tile.outputs, strict=True)]
         self._tile_bytes = math.prod(tile.extents) * fold.size * fold.planes + tile.rows * _ROW_COST + _TILE_COST
@@ -115,7 +115,8 @@ class Layout:
         scratch_bytes = self._schedule.size * fold.size * fold.planes + 2 * 8 * self._table_size
         self.scratch_bytes = groups_of(scratch_bytes, CACHE_LINE) * CACHE_LINE
         self.tasks = groups_of(math.prod(self._counts), self._task_tiles)
-        self.work_bytes = math.prod(self._counts) * self._tile_bytes * (2 + len(self._schedule.passes))
+        passes = sum([each.length * each.sheets * each.rows for each in self._schedule.passes]) // math.prod(rooms) + 1
+        self.work_bytes = math.prod(self._counts) * self._tile_bytes * (2 + passes)
 
     @property
     def is_mostly_margin(self) -> bool:
