@@ -50,26 +50,27 @@ def reduce(
     >>> dispatch.reduce(x, "max", axis=0)
     array([ 4., nan,  6.], dtype=float16)
     """
-    settings, keepdims, skipna = current(), bool(keepdims), bool(skipna)
-    if type(x) is not np.ndarray and is_dask(x):
-        from dispatch.dask_arrays.folds import lazy_reduce
+    plain = initial is transform is dtype is out is None and not keepdims
+    if type(x) is not np.ndarray:
+        if is_dask(x):
+            from dispatch.dask_arrays.folds import lazy_reduce
 
-        return lazy_reduce(x, op, axis, keepdims, dtype, out, skipna, initial=initial, transform=transform, ddof=ddof)
-    plain = initial is transform is dtype is out is None and type(ddof) is int and not (keepdims or ddof)
-    if plain and type(x) is not np.ndarray and not isinstance(x, tuple):
-        return reduce(as_array(x), op, axis, skipna=skipna)  # as an ndarray, it may be remembered
-    resolved = resolve(op, OPERATORS)
+            options = {"initial": initial, "transform": transform, "ddof": ddof}
+            return lazy_reduce(x, op, axis, bool(keepdims), dtype, out, bool(skipna), **options)
+        if plain and not isinstance(x, tuple):  # as an ndarray, it may be remembered
+            return reduce(as_array(x), op, axis, skipna=skipna, ddof=ddof)
+    settings, resolved, keepdims, skipna = current(), resolve(op, OPERATORS), bool(keepdims), bool(skipna)
     arrays, stored = arrays_of(x, resolved)
-    axes = _checked_axes(axis, arrays[0].ndim, resolved)
-    if plain and axis is None and (whole := _whole_array_call(settings, resolved, stored, skipna)):
-        done = repeatable(whole, *arrays, any_layout=True)
-        if done is not NotImplemented:
+    axes, ddof = _checked_axes(axis, arrays[0].ndim, resolved), checked_ddof(ddof, resolved)
+    if plain and (axis is None or len(axes) == arrays[0].ndim == 1):
+        whole = _whole_array_call(settings, resolved, stored, skipna, ddof, one_axis=axis is not None)
+        if whole and (done := repeatable(whole, *arrays, any_layout=True)) is not NotImplemented:
             return done
 
     if transform is not None and not callable(transform):
         raise TypeError(f"transform={transform!r} is not a function")
     function = None if transform is None else UserFunction.of(transform)
-    wanted, ddof = None if dtype is None else element_of(dtype, "dtype"), checked_ddof(ddof, resolved)
+    wanted = None if dtype is None else element_of(dtype, "dtype")
     check_initial(initial, resolved)
     identity = op.identity if isinstance(op, Operator) else None
     seed = identity if initial is None and skipna else initial  # a result with nothing left is the identity
@@ -94,15 +95,23 @@ def reduce(
 
 
 @lru_cache(maxsize=1024)
-def _whole_array_call(settings: Settings, op: str | Compiled, stored: Any, skipna: bool) -> Callable[[Any], Any] | None:
-    """The built-in for contiguous arrays of any shape, which declines others; None if it takes more than a kernel."""
+def _whole_array_call(
+    settings: Settings, op: str | Compiled, stored: Any, skipna: bool, ddof: float, *, one_axis: bool
+) -> Callable[[Any], Any] | None:
+    """The built-in for contiguous arrays of any length, which declines others; None if it takes more than a kernel."""
     if not isinstance(op, str) or op in _ENDS or not stored.isnative:
         return None
     reducer = reducer_for(op, element_of(stored), skip_nan=skipna)
     if reducer.positional and reducer.skip_nan:
         return None
     return registry.whole_array_call(
-        reducer, settings.target, lambda x: NotImplemented, threads=settings.threads, most_work_bytes=BATCH_BYTES
+        reducer,
+        settings.target,
+        lambda x: NotImplemented,
+        threads=settings.threads,
+        most_work_bytes=BATCH_BYTES,
+        one_axis=one_axis,
+        ddof=ddof,
     )
 
 

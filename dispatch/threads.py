@@ -26,7 +26,7 @@ def job(routine: Routine, tasks: int, work_bytes: int, threads: int) -> Job:
     workers = max(1, min(threads, tasks)) if work_bytes >= SHARE_BYTES else 1
     launch = routine.launcher(min(work_bytes, BATCH_BYTES))
     sharing = workers if work_bytes >= RELEASE_GIL_BYTES else KEEP_GIL
-    trusted = _TRIAL_BYTES if holds_user_function(routine.options) else BATCH_BYTES
+    trusted = _TRIAL_BYTES if work_bytes > _TRIAL_BYTES and holds_user_function(routine.options) else BATCH_BYTES
     if tasks <= workers or work_bytes <= trusted:
         return Job(partial(launch, sharing, 0, tasks), workers)
 

@@ -58,7 +58,9 @@ def whole_array_call(
     *,
     threads: int = 1,
     most_work_bytes: int = 1 << 62,
-    any_shape: bool = True,
+    one_axis: bool = True,
+    takes_empty: bool = False,
+    ddof: float = 0,
     accumulators: int = ACCUMULATORS,
 ) -> Callable[[Any], Any]:
     """A built-in function that reduces a contiguous array, and hands any other to `otherwise`."""
@@ -69,9 +71,10 @@ def whole_array_call(
         tuple(result.dtype for result in leaves(reducer.result)),
         otherwise,
         entry.Pacing(piece_length(0, element.size), element.size * reducer.cost, most_work_bytes, threads),
-        most_dimensions=64 if any_shape else 1,
+        one_axis=one_axis,
         any_order=not reducer.positional,
-        shortest=1 if any_shape or reducer.of_nothing is None else 0,
+        shortest=0 if takes_empty else 1,
+        ddof=ddof,
     )
 
 
@@ -93,10 +96,8 @@ def get(name: str, target: str = "generic", *, accumulators: int = ACCUMULATORS)
             raise TypeError(f"x must be a plain {element} array, not {type(x).__name__} {getattr(x, 'dtype', '')}")
         raise ValueError(f"x must be 1-d, contiguous and not empty; it has shape {x.shape} and strides {x.strides}")
 
-    runs_here = not host.lacks(provider)
-    kernel = Kernel(
-        whole_array_call(reducer, provider, refuse, any_shape=False, accumulators=accumulators) if runs_here else refuse
-    )
+    options: dict[str, Any] = {"takes_empty": reducer.of_nothing is not None, "accumulators": accumulators}
+    kernel = Kernel(refuse if host.lacks(provider) else whole_array_call(reducer, provider, refuse, **options))
     kernel.name = f"{provider}.{name}"
     kernel.assembly = whole_routine(reducer, provider, accumulators).assembly
     return kernel

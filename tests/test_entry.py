@@ -58,6 +58,9 @@ def test_a_repeated_call_sees_an_array_that_has_changed():
     assert dispatch.reduce(x, "sum", 0) == 30
     assert dispatch.reduce(x.reshape(2, 3), "sum", 0).tolist() == [6, 10, 14]
     assert dispatch.reduce(x.reshape(3, 2).T, "sum", 0).tolist() == [2, 10, 18]
+    with pytest.raises(np.exceptions.AxisError):
+        dispatch.reduce(x[0, ...], "sum", 0)
+    assert [dispatch.reduce(x[:3], "var", ddof=ddof) for ddof in (0, 1, 2)] == pytest.approx([8 / 3, 4, 8])
     x.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         dispatch.combine(x, x.copy(), "sum")

@@ -118,9 +118,9 @@ def _is_a(kind: Value, array_type: Value, int_type: Value) -> Value:
 
 def _emit_whole(name: str) -> None:
     with function(f"{name}_whole", 2) as (bound, instance):
-        routine, pool_address, array_type, array_scalar, otherwise, *rest = bound_words(bound, 15)
-        dtype, result_dtype, is_pair, most_dimensions, orders, shortest = rest[:6]
-        pacing = Pacing(*rest[6:])
+        routine, pool_address, array_type, array_scalar, otherwise, *rest = bound_words(bound, 16)
+        dtype, result_dtype, is_pair, one_axis, orders, shortest, ddof = rest[:7]
+        pacing = Pacing(*rest[7:])
 
         def decline_if(condition: Value) -> None:
             with when(condition, likely=False):
@@ -132,11 +132,11 @@ def _emit_whole(name: str) -> None:
             same = call("PyObject_RichCompareBool", array.dtype, dtype, constant(_EQUAL, INT32), returns=INT32)
             decline_if(same != 1)
         length = array.size()
-        decline_if((array.flags & orders == 0) | (array.rank > most_dimensions))
+        decline_if((array.flags & orders == 0) | ((one_axis != 0) & (array.rank != 1)))
         decline_if((length < shortest) | (length * pacing.work > pacing.most_work))
 
         results = stack(INT64, 2)
-        words = _words(array.data, length, pacing.piece, results.address, constant(0))
+        words = _words(array.data, length, pacing.piece, results.address, constant(0), ddof)
         threads = pacing.threads_for(length)
         for brief in either(threads == KEEP_GIL):
             if brief:
@@ -215,17 +215,18 @@ def whole_array_caller(
     otherwise: Callable[[Any], Any],
     pacing: Pacing,
     *,
-    most_dimensions: int,
+    one_axis: bool,
     any_order: bool,
     shortest: int,
+    ddof: float,
 ) -> Callable[[Any], Any]:
-    """`call(x)`: one NumPy scalar, or a pair, from `routine(x, length, piece, results, partials)`.
+    """`call(x)`: one NumPy scalar, or a pair, from `routine(x, length, piece, results, partials, ddof)`.
 
-    It takes a plain, contiguous array of `dtype`; all else goes to `otherwise`. Threads share the pieces as tasks that
-    fill `partials`, which one more task then merges.
+    It takes a plain, contiguous array of `dtype`, 1-d if `one_axis`; all else goes to `otherwise`. Threads share the
+    pieces as tasks that fill `partials`, which one more task then merges.
     """
     linkage = (routine, _POOL, np.ndarray, cpython.ARRAY_SCALAR, otherwise, dtype, results[0], len(results) - 1)
-    accepted = (most_dimensions, C_ORDER | FORTRAN_ORDER * any_order, shortest)
+    accepted = (one_axis, C_ORDER | FORTRAN_ORDER * any_order, shortest, int(np.float64(ddof).view(np.int64)))
     return cpython.builtin(_method("whole", cpython.ONE_ARGUMENT), *linkage, *accepted, *pacing)
 
 

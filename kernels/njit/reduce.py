@@ -117,7 +117,7 @@ class Reduction:
             piece = Var(piece_length(0, item_bytes))
             with when(size > piece.value):
                 piece.value = call(code[2], size, item_bytes, 1)
-            call(code[1], words(x.start, size, piece.value, room, 0).address, 0, 0)
+            call(code[1], words(x.start, size, piece.value, room, 0, 0).address, 0, 0)
         places = iter(range(2))
         return each(lambda element: (room + next(places)).view(element).load(), reducer.result)
 

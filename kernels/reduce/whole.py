@@ -12,7 +12,6 @@ from kernels.vector import (
     Pointer,
     Value,
     Var,
-    constant,
     convert,
     give,
     leaves,
@@ -24,14 +23,14 @@ from kernels.vector import (
 
 
 def reduce_whole(task: Task, reducer: Reducer, accumulators: int) -> None:
-    """Arguments: x, its length, a piece's length, room for two 8-byte results, and `partials`.
+    """Arguments: x, its length, a piece's length, room for two 8-byte results, `partials` and ddof.
 
     Without `partials`, one task does everything. With it, task i leaves piece i's total there, and the task after the
     last piece merges them. Pieces are merged left to right either way, so the bits are the same.
     """
     row = Source(Access(reducer.element)).cursor([task.pointer(reducer.element)], [0])
     length, piece, results, partials = task.integer(), task.integer(), task.pointer(INT64), task.integer()
-    shared, total = partials != 0, Var(reducer.identity())
+    ddof, shared, total = task.real(), partials != 0, Var(reducer.identity())
     first = task.index * piece
 
     def stored(index: Value) -> Totals:
@@ -47,5 +46,5 @@ def reduce_whole(task: Task, reducer: Reducer, accumulators: int) -> None:
     with when(shared):
         for index in loop(0, task.index):
             total.value = reducer.merge(total.value, stored(index).load())
-    for slot, result in enumerate(leaves(reducer.finish(total.value, convert(length, FLOAT64), constant(0, FLOAT64)))):
+    for slot, result in enumerate(leaves(reducer.finish(total.value, convert(length, FLOAT64), ddof))):
         (results + slot).view(result.type).store(result)
