@@ -13,7 +13,7 @@ from kernels.targets import TARGETS
 from tests.support import run_python
 
 FOREIGN = next(name for name in TARGETS if name not in dispatch.targets())
-AVX2 = {"avx2", "fma", "f16c"}
+AVX2 = {"avx2", "fma", "f16c", "popcnt"}
 AVX512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 
 
