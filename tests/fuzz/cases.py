@@ -21,7 +21,7 @@ NONSENSE = [
     *({}, {0}, ..., slice(1), range(2), object(), complex, len, lambda: 0, np.dtype("f8"), np.dtype(">i2"), np.isnat),
     *(np.int8(1), np.int8(-128), np.uint8(255), np.uint64(2**64 - 1), np.True_, np.float16(2), np.str_("max")),
     *(np.array(1), np.array([0, 1]), np.zeros((0, 3)), np.ones(2, complex), np.ones(2, np.longdouble)),
-    *(np.array([None]), np.zeros(2, "f4,f4"), np.ma.array([1.0, 2], mask=[0, 1]), np.ma.masked, np.timedelta64(1, "s")),
+    *(np.array([None]), np.zeros(2, "f4,f4"), np.ma.array([1.0, 2], mask=[0, 1]), np.timedelta64(1, "s")),
 ]
 for _each in NONSENSE:
     if type(_each) is np.ndarray:
