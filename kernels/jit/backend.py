@@ -3,7 +3,7 @@
 import ctypes
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import zip_longest
 from typing import Any
@@ -243,15 +243,17 @@ class _LinkingCompiler(Compiler):
         super().__init__(typing, context, _LinkedOnly(context.codegen(), "linked"), *rest)
 
 
-def let_parcels_call(function: Callable[..., Any]) -> None:
-    """Allow the Python `function` in those that are given to `parcel_of_function`."""
+@cache
+def _let_numba_call(function: Callable[..., Any]) -> None:
     register_jitable(error_model="numpy", pipeline_class=_LinkingCompiler)(function)
 
 
-def parcel_of_function(function: Callable[..., Any], signature: Any, description: str) -> Parcel:
-    """A function of this package as a C function, from disk or compiled by Numba. It gives 0 if it raises."""
-    name = "function_" + store.key_for(__name__, repr((description, _codegen().magic_tuple(), _TOOLCHAIN)))
+def parcel_of_function(function: Callable[..., Any], helpers: Iterable[Callable[..., Any]], signature: Any) -> Parcel:
+    """A function of this package, which calls `helpers`, as a C function: from disk or compiled. If it raises, 0."""
+    name = "function_" + store.key_for(__name__, repr((function.__name__, _codegen().magic_tuple(), _TOOLCHAIN)))
     if not (stored := store.read(name)):
+        for helper in helpers:
+            _let_numba_call(helper)
         compiled = numba.cfunc(signature, error_model="numpy", forceinline=False, fastmath=False)(
             function
         )  # or inherited

@@ -4,7 +4,7 @@ A planner takes the addresses of a request, of a tuple of traits, and of room wh
 the room with a `Head`, the result's shape, its strides in elements and the kernel's table, and says if it succeeded.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -160,26 +160,26 @@ def rolling(words: Any, traits: Any, room: Any) -> bool:
     return _answer(room, head, request.shape, dense_steps(request.shape, request.strides), table)
 
 
-@cache
-def _let_numba_call(function: FunctionType) -> None:
-    """Register `function`, and all the Python functions that it calls by name."""
-    backend.let_parcels_call(function)
+def called_by(function: Any) -> Iterator[FunctionType]:
+    """The Python functions that `function` calls by name, at any depth."""
     for name in names_in(function.__code__):
         if isinstance(called := function.__globals__.get(name), FunctionType) and called is not function:
-            _let_numba_call(called)
+            yield from (called, *called_by(called))
+
+
+def _parcel(function: Any, signature: Any) -> backend.Parcel:
+    return backend.parcel_of_function(function, called_by(function), signature)
 
 
 @cache
 def compiled(planner: Planner, traits: int) -> backend.Parcel:
     """`planner`, for a tuple of so many `traits`."""
-    _let_numba_call(planner)
     words = types.CPointer(types.int64)
     signature = types.int64(words, types.CPointer(types.UniTuple(types.int64, traits)), words)
-    return backend.parcel_of_function(planner, signature, planner.__name__)
+    return _parcel(planner, signature)
 
 
 @cache
 def compiled_piece_length() -> backend.Parcel:
     """`piece_length`, with all three arguments."""
-    _let_numba_call(piece_length)
-    return backend.parcel_of_function(piece_length, types.int64(*[types.int64] * 3), "piece_length")
+    return _parcel(piece_length, types.int64(*[types.int64] * 3))

@@ -184,6 +184,7 @@ def main():
     parser.add_argument(
         "--calls", type=int, default=50, help="sound ones in a round, which keeps to one operator and type"
     )
+    parser.add_argument("--scale", type=int, default=1, help="make arrays this many times larger, up to 12 million")
     parser.add_argument("--megabytes", type=int, default=1500, help="the cap on the process's data")
     parser.add_argument("--fence", action="store_true", help="put unreadable pages after results and scratch memory")
     parser.add_argument("--dask", action="store_true", help="pass some inputs as Dask arrays")
@@ -201,7 +202,7 @@ def main():
         for _ in range(options.calls):
             if options.seconds and time.monotonic() > stop:
                 break
-            draw = Draw(rng, theme)
+            draw = Draw(rng, theme, options.scale)
             for given, sound in calls(name, draw, options):
                 faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
                 shown = f"{name} --seed {seed}: " + " ".join(f"{key}={brief(value)}" for key, value in given.items())

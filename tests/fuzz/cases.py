@@ -50,7 +50,7 @@ def same_sign(previous, current):
 
 
 def is_larger(a, b):
-    return abs(float(a)) > abs(float(b))
+    return abs(a * 1.0) > abs(b * 1.0)
 
 
 XOR = dispatch.Operator(exclusive_or, identity=0, commutative=True)
@@ -59,8 +59,8 @@ XOR = dispatch.Operator(exclusive_or, identity=0, commutative=True)
 class Draw:
     """Choices for one call. Those that pick a kernel are `fixed` for a round of calls, as compiling is slow."""
 
-    def __init__(self, rng, theme):
-        self.rng, self.theme, self.arena = rng, theme, Arena(rng)
+    def __init__(self, rng, theme, scale=1):
+        self.rng, self.theme, self.scale, self.arena = rng, theme, scale, Arena(rng)
         self.dtype = self.fixed("dtype", TYPES + FLOATS[:2] * 4)
 
     def pick(self, *choices):
@@ -86,7 +86,7 @@ class Draw:
 
     def shape(self, ranks=(1, 1, 1, 2, 2, 2, 3, 3, 4), most=None):
         most = most or (3000 if self.theme.get("op") == "user" else self.pick(*[300, 3000, 30_000] * 5, 600_000))
-        shape = []
+        shape, most = [], most if self.theme.get("op") == "user" else min(most * self.scale, 12_000_000)
         for left in range(self.pick(*ranks))[::-1]:
             room = max(1, most // math.prod(filter(None, shape)))
             free = int(self.rng.integers(1, room + 1)) if not left else int(room ** self.rng.random())
