@@ -21,7 +21,7 @@ from kernels.vector import Access
 _SURVEY_FROM = 1 << 12  # elements; below this, looking for a short cut costs about as much as it can save
 _SURVEYED = 1 << 14  # elements in one task of that look
 _SHARE_FROM = 1 << 14  # elements; two threads repay their merge from here
-_LONGEST_CHUNK = 1 << 23  # about 40 ms of quicksort, which Ctrl-C cannot interrupt
+_LONGEST_CHUNK = 1 << 22  # 20 to 80 ms of work, which Ctrl-C cannot interrupt
 _MOST_PACKED = 1 << chunks.PACKED_INDEX_BITS
 _BLOCK = 8  # elements that a user's comparison sorts in registers, before the merges
 _SORT_COST, MERGE_COST = 128, 32  # as bytes streamed in the time that one element takes

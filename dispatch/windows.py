@@ -93,8 +93,10 @@ def reduce_window(
     volume = math.prod([sweep.window for sweep in sweeps])
     wanted = None if dtype is None else element_of(dtype, "dtype")
     fold = fold_for(name, element, volume, wanted, skip_nan=bool(skipna), skip_padding=skip_padding)
-    if mode != "constant" and fold.overlaps and not skipna and all(sweep.only_repeats(mode) for sweep in sweeps):
-        mode = "constant"  # the default fill gives the same extremes, and is cheaper
+    if mode != "constant" and all(
+        sweep.only_repeats(mode) if fold.overlaps and not skipna else not sweep.padding for sweep in sweeps
+    ):
+        mode = "constant"  # the default fill gives the same results, and is cheaper
     whole = tuple([axis for axis, sweep in enumerate(sweeps) if not sweep.is_plain])
     if whole and all(sweeps[axis].is_whole for axis in whole):  # global pooling
         pooled = partial(reduce, op=name, axis=whole, keepdims=True, skipna=skipna, dtype=dtype)
@@ -108,10 +110,14 @@ def reduce_window(
     outputs = Outputs(shape, x.strides, result)
     if 0 in shape:
         return outputs.filled_by(nothing, (x,), out)
-    ordered, settings = [sweeps[axis] for axis in memory_order(list(x.strides))], current()
+    needed: Sequence[Sweep] = sweeps
+    firsts, settings = (0,), current()
     if mode == "constant" and (skip_padding if name == "mean" else fill is None and not skipna):  # padding is idle
-        ordered = [sweep.trimmed() for sweep in ordered]
-    layout, routine, hasty = _plan(settings.target, x.dtype, tuple(ordered), mode, fold, result)
+        needed = [sweep.trimmed() for sweep in sweeps]
+    if mode == "constant" and needed:
+        firsts, needed = zip(*[sweep.thinned() for sweep in needed], strict=True)
+    ordered = tuple([needed[axis] for axis in memory_order(list(x.strides))])
+    layout, routine, hasty = _plan(settings.target, x.dtype, ordered, mode, fold, result)
     separates = fill is None or name not in ("sum", "absmax")  # whether the second stage has the same padding
     if isinstance(layout, Layout) and layout.is_mostly_margin and separates and not (name == "mean" and skipna):
         options["fill"] = None if fill is None else filler.item()  # as x's type has rounded it
@@ -123,7 +129,13 @@ def reduce_window(
         )
     run_of = partial(runner, layout.tasks, layout.work_bytes, layout.scratch_bytes, settings.threads)
     run = _hastily(run_of(hasty), partial(run_of, routine)) if hasty and fill is None else run_of(routine)
+    if any(firsts):
+        run = partial(_from_cell, tuple([slice(first, None) for first in firsts]), run)
     return outputs.filled_by(run, (x,), out, 0, layout.program, filler)
+
+
+def _from_cell(start: tuple[slice, ...], run: Run, x: Array, *others: Any) -> None:
+    run(x[start], *others)
 
 
 def _hastily(hasty: Run, exact: Callable[[], Run]) -> Run:

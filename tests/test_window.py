@@ -152,13 +152,20 @@ def test_extremes_with_every_overhang(mode):
 
 
 @pytest.mark.parametrize(("op", "dtype"), [("max", "float32"), ("sum", "int64"), ("mean", "float32")])
-@settings(max_examples=60)
-@given(st.integers(0, 20), st.integers(1, 40), st.integers(1, 4), st.integers(1, 30), st.data())
+@settings(max_examples=150)
+@given(st.integers(0, 20), st.integers(1, 40), st.integers(1, 6), st.integers(1, 30), st.data())
 def test_windows_that_reach_far_into_the_padding(op, dtype, length, window, stride, dilation, data):
     span = dilation * (window - 1) + 1
     before, spare = data.draw(st.integers(0, span + 5)), data.draw(st.integers(0, 30))
     x = LAYOUTS["sparse"](sample(np.random.default_rng(length), (length,), dtype))
     check(x, op, window, stride, (before, max(0, span - length - before) + spare), dilation, count_include_pad=False)
+
+
+def test_windows_that_skip_cells_in_step():
+    x = sample(np.random.default_rng(13), (9, 14, 50), np.int64)
+    for before, side in itertools.product(range(4), ("start", "end")):
+        padding = [(before, 1), (3, before), (before, 30)]
+        check(x, "sum", [2, 1, 12], [2, 3, 6], padding, [4, 1, 3], guarded(x, side), fill=7)
 
 
 def test_huge_windows_and_many_axes_need_little_memory():

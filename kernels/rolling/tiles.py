@@ -209,7 +209,8 @@ class Along(Tiles):
             start = self._starts[lane] + first * geometry.columns
             self._places[lane] = (self.x.plus_bytes(self._sources[lane]) + start).start.address
             all_inside.value &= (start >= 0) & (start + count <= size)
-        converts_in_place = access != plain and access.step in _UNROLLED_STEPS
+        is_cheap = access.element.bits > 8 or not access.element.is_float  # to compile once for each lane
+        converts_in_place = access != plain and access.step in _UNROLLED_STEPS and is_cheap
         for in_place in either(all_inside.value) if converts_in_place else (False,):
             if not in_place:
                 for lane in loop(0, select(is_even, 0, lanes)):

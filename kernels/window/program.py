@@ -4,6 +4,7 @@ Distances in `x` are in bytes, and all others in elements. Every tile has the sa
 drawn back to end with the results.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from kernels.odometer import groups_of
@@ -73,6 +74,18 @@ class Sweep(NamedTuple):
         window = max(1, min(self.window, groups_of(self.before + self.length, self.dilation)) - first)
         before = self.before - first * self.dilation
         return self._replace(window=window, before=before, dilation=self.dilation if window > 1 else 1)
+
+    def thinned(self) -> tuple[int, "Sweep"]:
+        """If windows skip cells in step: the first cell that they use, and the sweep over those cells alone."""
+        step = math.gcd(self.stride * (self.outputs > 1), self.dilation * (self.window > 1))
+        if step <= 1:
+            return 0, self
+        first = min(-self.before % step, self.length)
+        stride, dilation = max(1, self.stride // step), max(1, self.dilation // step)
+        length, before = groups_of(self.length - first, step), groups_of(self.before, step)
+        return first, Sweep(
+            length, self.x_stride * step * (length > 1), self.window, stride, dilation, before, self.outputs
+        )
 
     def as_arguments(self) -> tuple[int, int, tuple[int, int], int]:
         """The window, stride, padding and dilation that give this sweep."""
