@@ -145,6 +145,25 @@ def test_a_piece_whose_forerunners_are_late_reduces_them_itself(shape, segmented
     assert ran
 
 
+@pytest.mark.parametrize("shape", [(1_200_000,), (2000, 700)])
+@pytest.mark.parametrize(("reverse", "side"), [(False, "end"), (True, "start")])
+def test_touching_pages_ahead_changes_no_result_and_stays_inside(shape, reverse, side):
+    x, way = np.ones(shape, "i8"), slice(None, None, -1 if reverse else 1)
+    with dispatch.use(threads=2):
+        out = dispatch.scan(x, "sum", 0, reverse=reverse, out=guarded(x * 0, side))
+    assert_identical(out[way], np.cumsum(x, 0))
+
+
+def test_segmented_products_leave_the_plain_range_and_come_back(target):
+    factors = np.repeat([2.0**30, 2.0**-30, 2.0**-30, 2.0**30], 50)
+    for gap in (7, 90, 700):
+        offsets = np.r_[0:3000:gap, 3000]
+        powers = np.concatenate([np.cumsum(part) for part in np.split(np.resize(np.log2(factors), 3000), offsets[1:])])
+        with np.errstate(over="ignore"):
+            right = np.ldexp(1.0, powers.astype(int))
+        assert_identical(dispatch.segment_scan(np.resize(factors, 3000), "prod", offsets), right)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_long_sums_do_not_drift(target, dtype):
     x = np.full(300_000, 0.1, dtype)

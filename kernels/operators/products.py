@@ -46,13 +46,17 @@ def normalised(scaled: Scaled) -> Scaled:
     return select((magnitude > 0) & (magnitude < np.inf), mantissa, scaled[0]), scaled[1] + exponent
 
 
+def _power_of_two(exponent: Value) -> Value:
+    return ((exponent + FLOAT64.bias) << FLOAT64.mantissa_bits).view(FLOAT64)
+
+
 def scaled_value(scaled: Scaled) -> Value:
     """A float64 mantissa times its power of two, rounded once."""
     mantissa, exponent = scaled
     exponent = maximum(minimum(exponent, 2 * FLOAT64.bias - 2), 2 - 2 * FLOAT64.bias)
     half = exponent >> 1
     for part in (half, exponent - half):
-        mantissa = mantissa * ((part + FLOAT64.bias) << FLOAT64.mantissa_bits).view(FLOAT64)
+        mantissa = mantissa * _power_of_two(part)
     return mantissa
 
 
@@ -232,8 +236,12 @@ class _HastyProduct(FloatProduct):
     def to_running(self, total: Scaled) -> Value:
         """NaN for a total that is out of range, unless it is so far out that no trusted block can bring it back."""
         (mantissa, exponent), magnitude = total, abs(total[0])
-        near = (abs(exponent) >= FLOAT64.bias) & (abs(exponent) < 1400) & (magnitude > 0) & (magnitude < np.inf)
-        return select(near, np.nan, scaled_value((mantissa, exponent)))
+        value = Var(mantissa * _power_of_two(exponent))
+        with when(any_lane((exponent + 512) & -1024 != 0), likely=False):
+            near = (abs(exponent) >= FLOAT64.bias) & (abs(exponent) < 1400) & (magnitude > 0) & (magnitude < np.inf)
+            value.value = select(near, np.nan, scaled_value(total))
+        return value.value
 
     def from_running(self, state: State) -> Scaled:
-        return _split_normal(state)
+        """A mantissa so far from 1 is harmless until the next merge."""
+        return state, constant(0, INT64, state.lanes)

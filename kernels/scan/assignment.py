@@ -35,7 +35,7 @@ class Assignment:
         self._outputs = each(task.pointer, scan.outcome.result)
         self.plan, self.row_strides, self.relay = self._tracks.plan, self._tracks.row_strides, task.pointer()
         self.reducer = reducer = scan.outcome.reducer
-        self.exclusive, self.seed = scan.exclusive, None
+        self.exclusive, self.worker, self.seed = scan.exclusive, task.worker, None
         if scan.outcome.seeded:
             self.seed = reducer.seed(each(lambda type_: task.pointer(type_).load(), reducer.result))
         self.cuts = read_cuts(task, scan.cuts, *cutters) if scan.cuts else None

@@ -8,6 +8,7 @@ from kernels.reduce.source import Cursor
 from kernels.reduce.totals import Totals, state_bytes
 from kernels.scan.assignment import Assignment, Scan
 from kernels.scan.blocks import Attempts
+from kernels.scan.pages import claim_page
 from kernels.scan.relay import Relay
 from kernels.segments.cursors import Pair
 from kernels.vector import (
@@ -28,7 +29,7 @@ from kernels.vector import (
 )
 
 _BLOCK_ROWS = 8  # 4 spend more on totals; 16 take twice as long when rows are a power of two apart
-_NEAR_BLOCK_ROWS, _CLASHING_BYTES = 32, 512  # for rows that are cached, and not a multiple of this apart
+_NEAR_BLOCK_ROWS, _CLASHING_BYTES = 32, 512  # for rows that are cached or short, and not a multiple of this apart
 _NARROW_BLOCK_ROWS = 64  # for a pair that is less than a cache line
 _AHEAD_COLUMNS, _AHEAD_BYTES = 128, 512  # the least by which to prefetch
 _TILE_BYTES = 16 << 10  # of totals; the stack holds two such tiles
@@ -60,7 +61,8 @@ class _Tile:
         tallest, spacing = 2 * work.reducer.running.depth, work.plan.output_stride * widest
         self._height = constant(min(_NARROW_BLOCK_ROWS, tallest))
         if not self._narrow:
-            cheap = (work.plan.lookahead == 0) & (spacing & (_CLASHING_BYTES - 1) != 0)
+            near = (work.plan.lookahead == 0) | (abs(spacing) < _CLASHING_BYTES)
+            cheap = near & (spacing & (_CLASHING_BYTES - 1) != 0)
             self._height = select(cheap, min(_NEAR_BLOCK_ROWS, tallest), _BLOCK_ROWS)
         skipped = select(work.plan.output_stride < 0, 1 - work.plan.length, 0)
         self._top = cursor.moved(work.row_strides, skipped)
@@ -91,6 +93,9 @@ class _Tile:
     def _stretch(self, totals: Totals, start: Value, stop: Value, *, write: bool) -> None:
         for first in loop(start, stop, self._height):
             last = minimum(first + self._height, stop)
+            if write and not self._narrow:
+                with when(self._work.plan.abreast > 1):
+                    claim_page(self._work, self._track, first, last, self._work.plan.abreast)
             for place in loop(0, self._width, 2 * self._lanes):
                 before = (totals + place).load(2 * self._lanes)
                 (totals + place).store(self._block(before, first, last, place, write=write))

@@ -16,14 +16,15 @@ HALVES = 2  # pieces that need no relay
 
 _TASK_BYTES = 128 << 10  # a piece is read twice, and the second time must find it in the second-level cache
 _COST = 2  # time for a byte in the cache, against streaming it
-_FEWEST_PIECES, _HALVED_BYTES = 20, 256 << 10  # the least that gains from a relay, and from being halved
-_CACHED_BYTES = 24 << 20  # below this, two threads in a relay of wide rows take 1.3 to 2 times as long as one alone
+_FEWEST_PIECES = 20  # that gain from a relay
+_HALVED_BYTES = (256 << 10, 768 << 10)  # the least that gain from being halved: of a row, and of columns
+_CACHED_BYTES = 36 << 20  # below this, a relay of wide rows takes 1.1 to 2 times as long as two halves do
 _NEAR_BYTES = 3 << 20  # prefetching columns costs up to 40% below this, and gains 5 to 20% above
 _ENOUGH_ROWS, _ENOUGH_TILES = 8, 2  # cutting costs a row a fifth more time, and a tile a half
 _LONGEST_TASK_BYTES = 64 << 20  # Ctrl-C waits for a task
 _PIECE_ROWS = 64
 _TURN_ELEMENTS, _TURN_ROWS = 2048, 8  # in a task of an operator that may be very slow, for the sake of Ctrl-C
-_NARROWEST_SHARE_BYTES = 1 << 10  # of a row, for threads that share the columns
+_NARROWEST_SHARE_BYTES = 2 << 10  # of a row; between distant cores, the cache lines at its edges cost as much as this
 
 
 class Traits(NamedTuple):
@@ -64,7 +65,7 @@ def plan_scan(
     short = min(LONGEST_SHORT_ROW, 2 * traits.column_lanes + 4)  # a longer row does better with a tail of its own
     row_bytes, piece = (columns if loop > 0 else 1) * traits.item_bytes, length
     if loop > 0:
-        shares = slabs * max(1, row_bytes // _NARROWEST_SHARE_BYTES)
+        shares = slabs * max(1, row_bytes * traits.cost // _NARROWEST_SHARE_BYTES)
         piece, lane_strides = _piece(length, row_bytes, shares, True, segmented, threads, traits), others[-1][3:]
         tile = _columns_in_tile(columns, piece, slabs, 2 * loop, threads if piece == length else 1, traits)
     elif length <= short and lie_end_to_end(others, length, strides, axis):
@@ -80,7 +81,8 @@ def plan_scan(
     lookahead = threads * piece * abs(row_strides[0]) if pieces > HALVES and threads <= 2 else PREFETCH_BYTES
     if loop > 0 and slabs * length * row_bytes < _NEAR_BYTES:
         lookahead = 0
-    header = Header(length, sign * steps[axis], columns, tile, tracks, per_task, pieces, piece, lookahead)
+    abreast = min(threads, tracks) if loop > 0 and tile < columns and lookahead else 1
+    header = Header(length, sign * steps[axis], columns, tile, tracks, per_task, pieces, piece, lookahead, abreast)
     tasks, table = groups_of(tracks, per_task) * pieces, table_for(header, lane_strides, row_strides, others)
     slots = (tracks if pieces > 1 else 0) if traits.may_be_slow else (tasks if pieces > HALVES else 0)
     relay_bytes = CACHE_LINE + slots * slot_bytes(tile, max(1, 2 * loop), traits.state_bytes) if slots else 0
@@ -107,7 +109,7 @@ def _piece(
     cached = length < _FEWEST_PIECES * piece or (wide and track_bytes < _CACHED_BYTES)
     if (shares < enough and not cached) or length * min(row_bytes, _NARROWEST_SHARE_BYTES) > _LONGEST_TASK_BYTES:
         return piece
-    if shares == 1 < enough and track_bytes >= _HALVED_BYTES and (wide or not across):
+    if shares == 1 < enough and track_bytes >= _HALVED_BYTES[int(across)] and (wide or not across):
         sixteenths = 8 if segmented else 9  # the second piece's thread must reduce the first too, from its last head
         return min(length, groups_of(length * sixteenths, 16 * _PIECE_ROWS) * _PIECE_ROWS)
     return length
@@ -122,7 +124,7 @@ def _columns_in_tile(columns: int, length: int, slabs: int, lanes: int, threads:
     tiles = max(fewest, groups_of(length * row_bytes, _LONGEST_TASK_BYTES))
     if slabs < 4 * threads and _COST * traits.cost * length * row_bytes >= SHARE_BYTES:
         tiles = groups_of(tiles, threads) * threads
-    tiles = max(fewest, min(tiles, row_bytes // _NARROWEST_SHARE_BYTES))
+    tiles = max(fewest, min(tiles, row_bytes * traits.cost // _NARROWEST_SHARE_BYTES))
     tile = groups_of(columns, tiles * lanes) * lanes
     while tile > lanes and 0 < columns % tile < lanes // 2:  # a vector would be drawn back into another thread's tile
         tile -= lanes

@@ -15,18 +15,21 @@ def scan_vector(monoid: Monoid, carry: State, states: State, heads: Value | None
     """
     lanes = width(states)
     states = _within(monoid, states, heads)
-    totals = monoid.merge(_unless_cut(monoid, carry, heads, [range(lane + 1) for lane in range(lanes)]), states)
-    before = _unless_cut(monoid, slide(carry, totals, 1), heads, [range(lane, lane + 1) for lane in range(lanes)])
+    totals = _merge(monoid, carry, states, heads, [range(lane + 1) for lane in range(lanes)])
+    before = slide(carry, totals, 1)
+    if heads is not None:
+        before = unless_set(heads, [range(lane, lane + 1) for lane in range(lanes)], before, monoid.identity())
     if lanes == 1:
         return totals, before, totals
     # Taken from `totals`, the next carry would wait for a shuffle as well as a merge.
-    last = shuffle([lanes - 1] * lanes, states)
-    return totals, before, monoid.merge(_unless_cut(monoid, carry, heads, [range(lanes)] * lanes), last)
+    return totals, before, _merge(monoid, carry, shuffle([lanes - 1] * lanes, states), heads, [range(lanes)] * lanes)
 
 
-def _unless_cut(monoid: Monoid, state: State, heads: Value | None, spans: Sequence[range | None]) -> State:
-    """`state`, but nothing in each lane whose span of lanes holds a head."""
-    return state if heads is None else unless_set(heads, spans, state, monoid.identity())
+def _merge(monoid: Monoid, earlier: State, later: State, heads: Value | None, spans: Sequence[range | None]) -> State:
+    """`later` alone in each lane whose span of lanes holds a head, and both in the rest."""
+    if heads is None:
+        return monoid.merge(earlier, later)
+    return monoid.merge(unless_set(heads, spans, earlier, monoid.identity()), later)
 
 
 def _within(monoid: Monoid, states: State, heads: Value | None) -> State:
@@ -36,13 +39,13 @@ def _within(monoid: Monoid, states: State, heads: Value | None) -> State:
         half, (low, high) = lanes // 2, split(states, 2)
         later = None if heads is None else heads >> half
         low, high = _within(monoid, low, heads), _within(monoid, high, later)
-        last = _unless_cut(monoid, shuffle([half - 1] * half, low), later, [range(lane + 1) for lane in range(half)])
-        return concatenate([low, monoid.merge(last, high)])
+        spans = [range(lane + 1) for lane in range(half)]
+        return concatenate([low, _merge(monoid, shuffle([half - 1] * half, low), high, later, spans)])
     for half in (1 << level for level in range(lanes.bit_length() - 1)):
-        # The lower half merges with itself if that is harmless, or else with nothing.
+        # The lower half merges with itself if that is harmless or is masked, and else with nothing.
         idle = 0 if monoid.idempotent or heads is not None else lanes
         sources = [(lane & -half) - 1 if lane & half else idle + lane for lane in range(lanes)]
-        spans = [range(source + 1, lane + 1) if lane & half else None for lane, source in enumerate(sources)]
-        earlier = shuffle(sources, states, spread(monoid.identity(), lanes))
-        states = monoid.merge(_unless_cut(monoid, earlier, heads, spans), states)
+        unmoved = range(0) if monoid.idempotent else None
+        gaps = [range(source + 1, lane + 1) if lane & half else unmoved for lane, source in enumerate(sources)]
+        states = _merge(monoid, shuffle(sources, states, spread(monoid.identity(), lanes)), states, heads, gaps)
     return states

@@ -9,10 +9,11 @@ An operator that may be slow reduces nothing: its pieces are just scanned in tur
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kernels.elements import INT64, MASK, UINT8
+from kernels.elements import MASK, UINT8
 from kernels.operators import State
 from kernels.reduce.totals import Totals, state_bytes
 from kernels.scan.assignment import Assignment
+from kernels.scan.pages import claim_page
 from kernels.scan.plan import HALVES, slot_bytes
 from kernels.vector import (
     CACHE_LINE,
@@ -21,11 +22,9 @@ from kernels.vector import (
     Var,
     atomics,
     constant,
-    each,
     either,
     loop,
     maximum,
-    minimum,
     repeat,
     select,
     spread,
@@ -34,8 +33,6 @@ from kernels.vector import (
 )
 
 _POLLS = 1024  # about 20 us; a thread that takes longer to reduce a piece has probably lost its core
-_HUGE_PAGE = 2 << 20
-_CLAIMED_AHEAD = 2 * _HUGE_PAGE
 
 Summarise = Callable[[Value, Value, Totals], None]  # reduces from a start to a stop, into the totals
 
@@ -59,7 +56,7 @@ class Relay:
         self._receive(summarise)
         yield work.bounds(work.piece)
         with when(work.plan.pieces > HALVES):
-            each(self._claim_page, outputs)
+            claim_page(work, outputs, *work.bounds(work.piece))
 
     def _in_turn(self) -> Iterator[tuple[Value, Value]]:
         """Each task adds a piece to what its track is owed. If a thread is at work on the track, that one pays."""
@@ -77,20 +74,6 @@ class Relay:
             self._copy(self.totals, slot)
             owed[1] = piece.value + 1
             leave_if(atomics.update("add", owed, -1) == 1)
-
-    def _claim_page(self, output: Pointer) -> None:
-        """Write to a huge page of the output well before it is needed, if one starts there.
-
-        Threads that reached a new page together would each clear a copy of it, and all but one would be thrown away.
-        """
-        work = self._work
-        stride = work.plan.output_stride * output.type.size
-        ahead = _CLAIMED_AHEAD // abs(stride) + INT64.size
-        start, stop = (row + ahead for row in work.bounds(work.piece))
-        origin = output.address - minimum(stride, 0) * (work.plan.length - 1)
-        pages = [(origin + row * stride) & -_HUGE_PAGE for row in (start, stop)]
-        with when((pages[0] != pages[1]) & (stop + INT64.size < work.plan.length)):
-            atomics.replace(Pointer.at(maximum(*pages), INT64), 0, 0)
 
     def _receive(self, summarise: Summarise) -> None:
         work = self._work

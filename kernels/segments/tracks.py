@@ -27,6 +27,7 @@ class Header(NamedTuple):
     pieces: Any  # tasks that share one track
     piece_size: Any
     lookahead: Any  # bytes by which a row is prefetched; for columns, 0 if they are not
+    abreast: Any = 1  # threads that write to the same pages
 
 
 def other_axes(shape: list[int], strides: list[list[int]], steps: list[int], axis: int) -> list[Axis]:

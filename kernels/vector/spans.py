@@ -23,17 +23,17 @@ def lanes_in(word: Pointer, lanes: int, like: Element) -> Value:
 
 
 def unless_set(word: Value, spans: Sequence[range | None], kept: Tree, otherwise: Tree) -> Tree:
-    """`kept` in lane i if `word` has none of the bits in `spans[i]`; else, or if that is None, the scalar constants."""
+    """`kept` in lane i if `spans[i]` is a range of bits that `word` has none of; else the constants `otherwise`."""
     lanes, like = len(spans), leaves(kept)[0].type
-    wanted, allowed = [sum(1 << bit for bit in span or ()) for span in spans], [span is not None for span in spans]
-    used = max(wanted).bit_length()
-    if target().narrowest_masked_bits == 8 or lanes == 1 or used > 8 or lanes > 8:
-        bits = convert(word, ELEMENTS[f"uint{max(MOST_SPANNED, like.bits)}"])
-        clear = bits & constant(wanted, bits.type) == constant([int(not each) for each in allowed], bits.type)
-        return select(clear, kept, otherwise)
+    type_ = ELEMENTS[f"uint{max(like.bits, MOST_SPANNED * (2 if None in spans else 1))}"]
+    always = 1 << type_.bits - 1 if None in spans else 0  # a bit that is taken to be set
+    wanted = [always if span is None else sum(1 << bit for bit in span) for span in spans]
+    used = max(span.stop for span in spans if span)
+    if target().narrowest_masked_bits == 8 or not 1 < lanes <= 8:
+        return select((convert(word, type_).spread(lanes) | always) & constant(wanted, type_) == 0, kept, otherwise)
 
     # Without mask registers, a test is two more vector instructions. Loads leave the vector units free.
-    masks = np.where((np.arange(1 << used)[:, None] & wanted == 0) & allowed, -1, 0)
+    masks = np.array([[0 if (bits | always) & each else -1 for each in wanted] for bits in range(1 << used)])
     distinct, places = np.unique(masks.astype(like.signed.dtype), axis=0, return_inverse=True)
     row = convert(_table(places.astype(np.uint16) * lanes, UINT16)[word.view(INT64) & (len(masks) - 1)], INT64)
     mask = (_table(distinct, like.signed) + row).load(lanes)
