@@ -1,5 +1,6 @@
 """Moving statistics along one axis."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,15 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from dispatch.arrays import Array, access_of, as_array, one_axis, result_element, whole_number
 from dispatch.foreign import is_dask
-from dispatch.memos import remembered
+from dispatch.memos import remembered, repeatable
 from dispatch.operands import checked_ddof
 from dispatch.operators import OperatorLike, resolve
 from dispatch.outputs import Outputs
 from dispatch.selection import current
-from dispatch.sliding import nothing, runner
+from dispatch.sliding import Run, nothing, runner
 from kernels.elements import element_of
 from kernels.odometer import memory_order
-from kernels.rolling.geometry import plan_rolling
+from kernels.rolling.geometry import ONE_SEGMENT, STREAM, Geometry, plan_rolling
 from kernels.rolling.kernel import rolling_routine
 from kernels.rolling.statistics import STATISTICS, statistic_for
 
@@ -72,4 +73,24 @@ def rolling(
     routine = rolling_routine(settings.target, statistic, access, result, plan.method, plan.counted)
     work_bytes = x.size * statistic.work.size * statistic.cost * (1 + plan.counted)
     run = runner(plan.tasks, work_bytes, plan.scratch_bytes, settings.threads, routine)
-    return outputs.filled_by(run, (x,), out, 0, np.array(plan.words, np.int64), ddof)
+    words = np.array(plan.words, np.int64)
+    if out is None and x.ndim == 1 and plan.method == STREAM and window <= len(x) < ONE_SEGMENT:
+        return repeatable(_for_any_short_series(run, words, x.strides, result.dtype, window), x, any_layout=True)
+    return outputs.filled_by(run, (x,), out, 0, words, ddof)
+
+
+def _for_any_short_series(
+    run: Run, words: Array, strides: tuple[int, ...], result: np.dtype[Any], window: int
+) -> Callable[[Array], Any]:
+    """Ragged series would otherwise each need a plan, which costs many times their work."""
+    field = Geometry._fields.index("length")
+
+    def call(x: Array) -> Any:
+        if x.strides != strides or not window <= (length := len(x)) < ONE_SEGMENT:
+            return NotImplemented
+        own = words.copy()
+        own[field] = length
+        run(x, out := np.empty(length, result), 0, own, 0.0)
+        return out
+
+    return call

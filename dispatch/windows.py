@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from dispatch.arrays import Array, access_of, as_array, axes_of, result_element, scalar_of, whole_number
+from dispatch.arrays import Array, access_of, as_array, result_element, scalar_of
 from dispatch.foreign import is_dask
 from dispatch.memos import remembered, repeatable
 from dispatch.operators import OperatorLike, resolve
@@ -17,6 +17,7 @@ from dispatch.outputs import Outputs
 from dispatch.reduction import reduce
 from dispatch.selection import current
 from dispatch.sliding import Run, are_huge, nothing, runner
+from dispatch.sweeps import checked_sweeps
 from kernels.elements import FLOAT64, Element, element_of
 from kernels.jit.routine import Routine
 from kernels.odometer import memory_order
@@ -32,7 +33,6 @@ Sizes = int | Sequence[int]
 Padding = int | Literal["valid", "same"] | Sequence[int | Sequence[int]]
 
 _OPS = ("max", "min", "absmax", "sum", "mean")
-_LONGEST = 1 << 62
 _WARY_CALLS = 16  # after a NaN or -0.0 has spoilt a hasty run, this many go straight to the exact kernel
 # Scratch memory grows with a window's extent, padding included. It may reach the larger of these for each thread.
 _SCRATCH_BYTES, _SCRATCH_BYTES_PER_ELEMENT = 1 << 30, 256
@@ -81,14 +81,16 @@ def reduce_window(
             )
         from dispatch.dask_arrays.overlaps import lazy_reduce_window
 
-        return lazy_reduce_window(x, op, lambda shape: _sweeps(shape, shape, mode, *sizes), out, mode=mode, **options)
+        return lazy_reduce_window(
+            x, op, lambda shape: checked_sweeps(shape, shape, mode, *sizes), out, mode=mode, **options
+        )
     element, name = element_of(x.dtype), str(resolve(op, _OPS, functions=False))
     if not isinstance(mode, str) or mode not in MODES:
         raise ValueError(f"mode={mode!r} is not one of {', '.join(MODES)}")
     if fill is not None and mode != "constant":
         raise ValueError(f'fill={fill!r} goes with mode="constant", not mode={mode!r}')
     filler = _default_fill(name, element) if fill is None else scalar_of(fill, element, "fill")
-    sweeps = _sweeps(x.shape, x.strides, mode, *sizes)
+    sweeps = checked_sweeps(x.shape, x.strides, mode, *sizes)
     skip_padding = not count_include_pad and mode == "constant" and any(sweep.padding for sweep in sweeps)
     volume = math.prod([sweep.window for sweep in sweeps])
     wanted = None if dtype is None else element_of(dtype, "dtype")
@@ -183,66 +185,3 @@ def _plan(
         return bands, exact, replace(exact, options=(hasty, *exact.options[1:])) if hasty else None
     tiles = Layout(merged, fold, lanes, mode)
     return tiles, Routine(emit_window, target, (fold, access, result, are_huge(tiles.tasks, tiles.work_bytes))), None
-
-
-def _listed(sizes: Any) -> Any:
-    return sizes.tolist() if isinstance(sizes, np.ndarray) else list(sizes) if isinstance(sizes, range) else sizes
-
-
-def _each_axis(sizes: Any, count: int, argument: str) -> Sequence[Any]:
-    if type(sizes) is int or not isinstance(sizes := _listed(sizes), tuple | list):
-        return [sizes] * count
-    if len(sizes) != count:
-        raise ValueError(f"{argument}={sizes!r} has {len(sizes)} entries for {count} axes; name those to use in `axis`")
-    return sizes
-
-
-def _margins(padding: Any, length: int, span: int, stride: int) -> Sequence[int]:
-    if isinstance(padding, str):
-        total = max(0, (length - 1) // stride * stride + span - length) if padding == "same" else 0
-        return total // 2, total - total // 2
-    if isinstance(padding := _listed(padding), tuple | list) and len(padding) != 2:
-        raise ValueError(f"padding has the entry {padding!r}, which is neither an int nor a (before, after) pair")
-    return [whole_number(side, "padding") for side in _each_axis(padding, 2, "padding")]
-
-
-def _sweeps(
-    shape: Sequence[int],
-    x_strides: Sequence[int],
-    mode: str,
-    window: Any,
-    strides: Any,
-    padding: Any,
-    axis: Any,
-    dilation: Any,
-) -> list[Sweep]:
-    """The checked geometry of each axis of x."""
-    axes = axes_of(_listed(axis), len(shape))
-    windows, steps, gaps = (
-        [whole_number(size, argument, 1) for size in _each_axis(sizes, len(axes), argument)]
-        for argument, sizes in (("window", window), ("strides", strides), ("dilation", dilation))
-    )
-    paddings = _each_axis(padding, len(axes), "padding")
-    if any(isinstance(each, str) and each not in ("valid", "same") for each in paddings):
-        raise ValueError(f'padding={padding!r} is not "valid", "same" or numbers')
-    sweeps = [Sweep.plain(*each) for each in zip(shape, x_strides, strict=True)]
-    for number, size, step, gap, pad in zip(axes, windows, steps, gaps, paddings, strict=True):
-        length, span = shape[number], gap * (size - 1) + 1
-        before, after = _margins(pad, length, span, step)
-        padded = length + before + after
-        if length == 0 and isinstance(pad, str) and pad == "same":
-            continue  # no results, as on an axis without a window
-        if span > padded:
-            dilated = f" with dilation={dilation!r}" if gap > 1 else ""
-            raise ValueError(
-                f"window={window!r}{dilated} spans {span} cells of axis {number}, which has {padded} when padded"
-            )
-        if padded >= _LONGEST:
-            raise ValueError(f"padding={padding!r} with window={window!r} makes axis {number} too long to index")
-        if length == 0 and mode != "constant":
-            raise ValueError(f"mode={mode!r} cannot extend axis {number}, which is empty")
-        outputs = (padded - span) // step + 1
-        sweeps[number] = Sweep(
-            length, x_strides[number], size, step if outputs > 1 else 1, gap if size > 1 else 1, before, outputs
-        )
-    return sweeps

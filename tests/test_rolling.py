@@ -148,6 +148,15 @@ def test_windows_longer_than_the_axis():
     assert rolling(np.zeros((0, 3), np.int8), "max", 2, 1).shape == (0, 3)
 
 
+@pytest.mark.parametrize(("window", "options"), [(20, {}), (500, {"center": True}), (20, {"min_count": 3})])
+def test_ragged_series_share_a_plan_and_keep_their_bits(window, options):
+    x = sample(np.random.default_rng(9), 9000, np.float64, specials=0.001)
+    for view in (x[:600], x[:4095], x[:window], x[: window - 1], x[:4096], x[:777], x[:2000:2], x[:1500], x, x[:501]):
+        actual = rolling(view, "mean", window, **options)
+        check_rolling(actual, view, "mean", window, **options)
+        assert_identical(actual, rolling(view, "mean", window, **options, out=np.empty(len(view))))
+
+
 def test_dtype_and_out():
     x = sample(np.random.default_rng(7), (30, 50), np.float64)
     expected = rolling(x, "mean", 4, 1)

@@ -11,7 +11,7 @@ from kernels.elements import INT64, UINT16
 from kernels.jit.routine import Task
 from kernels.order.chunks import restore_ties
 from kernels.order.orderings import Natural
-from kernels.order.surveys import find, read_line
+from kernels.order.surveys import count_lanes, find, read_line
 from kernels.vector import (
     Access,
     Line,
@@ -25,8 +25,11 @@ from kernels.vector import (
     convert,
     lanes_of,
     loop,
+    mask_bits,
     minimum,
+    repeat,
     select,
+    set_bits,
     stack,
     vectors,
     when,
@@ -34,6 +37,7 @@ from kernels.vector import (
 
 MOST_BINS = 1 << 16
 _STAGED = 512  # bins are worked out by vectors this many at a time, and then used one by one
+_RUN = 32
 _UNROLLED: dict[str, int | None] = {"unroll.count": 4, "isvectorized": 1}
 
 
@@ -51,15 +55,14 @@ class Binning(ABC):
     def key_of(self, bin_: Value) -> Value:
         """The key in a bin that is not empty."""
 
-    def each_bin(self, x: Line, count: Value) -> Iterator[tuple[Value, Value]]:
-        """Loop over (position, bin)."""
+    def batches(self, x: Line, count: Value) -> Iterator[tuple[Value, Pointer, Value]]:
+        """Loop over (first position, the bins from there on, how many)."""
         lanes, staged = lanes_of(self.ordering.element), stack(UINT16, _STAGED)
         for first in loop(0, count, _STAGED):
             size = minimum(count - first, _STAGED)
             for at, left in vectors(size, lanes):
                 (staged + at).store(self.bins_of(self.ordering.key((x + (first + at)).load(lanes, left))))
-            for at in loop(0, size, hints=_UNROLLED):
-                yield first + at, convert(staged[at], INT64)
+            yield first, staged, size
 
 
 @dataclass(frozen=True)
@@ -114,10 +117,12 @@ class Steps:
         """Write this chunk's share of each bin."""
         x, out, row, ordering = self.x, self._out, self.row(self.index), binning.ordering
         if self._indexed:
-            for position, bin_ in binning.each_bin(x, self.count):
-                place = row[bin_]
-                row[bin_] = place + 1
-                out[minimum(place, self._length - 1)] = self._start + position
+            for first, bins, size in binning.batches(x, self.count):
+                for at in loop(0, size, hints=_UNROLLED):
+                    cell = row + convert(bins[at], INT64)
+                    place = cell.load()
+                    cell.store(place + 1)
+                    out[minimum(place, self._length - 1)] = self._start + first + at
             return
         lanes = lanes_of(out.type)
         for bin_ in loop(0, self.bins):
@@ -132,6 +137,23 @@ class Steps:
                         restore_ties(x, self.count, ordering, key, out, first, select(lost < self.count, stop, first))
 
 
+def _count(counts: Pointer, bins: Pointer, size: Value) -> None:
+    """Adding to one bin over and over waits on memory, so a bin that fills much of a vector takes its share at once."""
+    at = Var(0)
+    with repeat() as leave_if:
+        start = at.value
+        leave_if(start + _RUN > size)
+        common = bins[start + _RUN // 2]
+        differs = (bins + start).load(_RUN) != common
+        leave_if(count_lanes(differs) > _RUN * 3 // 4)
+        counts[convert(common, INT64)] += _RUN - count_lanes(differs)
+        for lane in set_bits(mask_bits(differs)):
+            counts[convert(bins[start + lane], INT64)] += 1
+        at.value += _RUN
+    for index in loop(at.value, size, hints=_UNROLLED):
+        counts[convert(bins[index], INT64)] += 1
+
+
 def counting_sort(task: Task, ordering: Natural, access: Access, indexed: bool) -> None:
     """(`Steps`, bins, least key, bits dropped from each key)."""
     steps = Steps(task, ordering, access, indexed)
@@ -139,8 +161,8 @@ def counting_sort(task: Task, ordering: Natural, access: Access, indexed: bool) 
     with when(steps.is_counting):
         for at, left in vectors(binning.bins, lanes_of(INT64)):
             (row + at).store(constant(0, INT64, lanes_of(INT64)), left)
-        for _, bin_ in binning.each_bin(steps.x, steps.count):
-            row[bin_] += 1
+        for _, bins, size in binning.batches(steps.x, steps.count):
+            _count(row, bins, size)
     with when(steps.is_adding):
         steps.add_up()
     with when(steps.is_placing):

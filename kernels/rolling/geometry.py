@@ -23,6 +23,7 @@ _SEGMENT_ELEMENTS = 2048
 _START_ROWS = 24  # what starting a segment costs
 _PACKED_BYTES, _PACKED_VECTORS = 128, 128  # series no longer than this share a lane, up to this many elements
 _SMALLEST_TASK, _LARGEST_TASK = 2048, 32768  # elements, unless one group of segments has more
+ONE_SEGMENT = 2 * _SMALLEST_TASK  # a lone stream that is shorter than this has the same plan at any `length`
 _SLACK_VECTORS = 16
 
 
@@ -104,9 +105,10 @@ def _cut_stream(series: int, length: int, window: int, task_elements: int) -> in
     size = series * length
     rows = max(4 * task_elements, min(_STREAM_WINDOWS * window, max(_SEGMENT_WINDOWS * window, size // 16)))
     segments = groups_of(length, rows)
-    if series == 1 and length >= max(2 * window, 2 * _SMALLEST_TASK):
+    if series == 1 and length >= max(2 * window, ONE_SEGMENT):
         segments += segments % 2
-    return min(length, groups_of(length, segments * CACHE_LINE) * CACHE_LINE)
+    rows = groups_of(length, segments * CACHE_LINE) * CACHE_LINE
+    return max(rows, ONE_SEGMENT) if series == segments == 1 else min(rows, length)
 
 
 def plan_rolling(
@@ -144,7 +146,8 @@ def plan_rolling(
         width = groups_of(vectors, groups_of(vectors * vector_bytes, _STRIP_BYTES))
         strips, strip_columns = groups_of(vectors, width), min(columns, width * lanes)
     if method == STREAM:
-        period, length = length, length * outer.pop()[0] if is_endless else length
+        if is_endless:
+            period, length = length, length * outer.pop()[0]
         segment_rows = _cut_stream(volume(outer), length, window, task_elements)
         tile_rows = window // stream_lanes
         tile_vectors = tile_rows * stream_lanes // lanes

@@ -153,8 +153,8 @@ class _Segment:
     def blank_short_windows(self) -> None:
         """Write NaN wherever a window crosses the end of a series."""
         geometry, out = self._geometry, self._out
-        first = self._start // geometry.period * geometry.period - self._lead
-        for edge in loop(first, self._count, geometry.period):
+        period = select(geometry.period > 0, geometry.period, geometry.length)
+        for edge in loop(self._start // period * period - self._lead, self._count, period):
             low, high = maximum(edge, 0), minimum(edge + geometry.window - 1, self._count)
             for is_long in either(high - low >= 4):
                 step = 4 if is_long else 1

@@ -107,6 +107,8 @@ class Bands:
         sweeps: Sequence[Sweep], mode: str, element: Element, result: Element, fold: Fold, lanes: int
     ) -> "Bands | None":
         """The bands for merged `sweeps`, if the stencil kernel suits them."""
+        if max([sweep.window for sweep in sweeps]) > _LONGEST_IN_TWO_LOADS:
+            return None
         *outer, batch, depth, height, row = slices = _as_slices(sweeps)
         size, cells, planes = element.size, row.extent(row.outputs), fold.planes
         gap = row.dilation if row.dilation <= _WIDEST_GAP else None

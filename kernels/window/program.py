@@ -42,7 +42,7 @@ class Sweep(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """Whether each cell has its own result."""
-        return self == Sweep.plain(self.length, self.x_stride)
+        return self[2:] == (1, 1, 1, 0, self.length)
 
     @property
     def is_whole(self) -> bool:
@@ -57,7 +57,7 @@ class Sweep(NamedTuple):
     @property
     def padding(self) -> int:
         """How many cells of padding the windows reach."""
-        return self.before + max(0, self.extent(self.outputs) - self.before - self.length)
+        return max(self.before, self.extent(self.outputs) - self.length)
 
     def only_repeats(self, mode: str) -> bool:
         """Whether all that `mode` pads a window with are cells that the window holds anyway."""
@@ -94,7 +94,7 @@ class Sweep(NamedTuple):
 
     def extent(self, outputs: int) -> int:
         """The cells that this many consecutive windows stretch over."""
-        return (outputs - 1) * self.stride + self.span
+        return (outputs - 1) * self.stride + self.dilation * (self.window - 1) + 1
 
 
 class Head(NamedTuple):

@@ -118,10 +118,12 @@ class Layout:
         passes = sum([each.length * each.sheets * each.rows for each in self._schedule.passes]) // math.prod(rooms) + 1
         self.work_bytes = math.prod(self._counts) * self._tile_bytes * (2 + passes)
 
-    @property
+    @cached_property
     def is_mostly_margin(self) -> bool:
         """Whether tiles are so thick with margins that it pays to fold some axes first, in a call of their own."""
         sweeps, cells = self._sweeps, math.prod(self._counts) * math.prod(self._tile.extents)
+        if cells < _STAGE_CELLS:
+            return False
         needed = math.prod([max(sweep.outputs, min(sweep.length, sweep.outputs * sweep.span)) for sweep in sweeps])
         is_wasteful = cells > _MOST_LOADS * needed + _STAGE_CELLS or self.scratch_bytes > _LARGEST_TILE
         return is_wasteful and sum(sweep.span > sweep.stride for sweep in sweeps) > 1
@@ -142,7 +144,7 @@ class Layout:
             axis -= 1
         rows = np.zeros((1, 2), np.int64)
         for outer in range(axis):
-            moves = np.outer(np.arange(outputs[outer]), (math.prod(rooms[outer + 1 :]), steps[outer]))
+            moves = np.arange(outputs[outer])[:, None] * (math.prod(rooms[outer + 1 :]), steps[outer])
             rows = (rows[:, None] + moves).reshape(-1, 2)
         return rows, math.prod(outputs[axis:])
 
