@@ -7,6 +7,7 @@ from functools import cache, lru_cache, partial
 from typing import Any, Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, DTypeLike
 
 from dispatch.arrays import Array, access_of, as_array, result_element, scalar_of
@@ -33,6 +34,9 @@ Sizes = int | Sequence[int]
 Padding = int | Literal["valid", "same"] | Sequence[int | Sequence[int]]
 
 _OPS = ("max", "min", "absmax", "sum", "mean")
+# Windows that need a tile this large, and cover x no more than this often, are reduced one by one where they lie.
+_LARGE_TILE, _FEW_READS = 1 << 20, 8
+_MOST_DIMENSIONS = 64  # NumPy's limit
 _WARY_CALLS = 16  # after a NaN or -0.0 has spoilt a hasty run, this many go straight to the exact kernel
 # Scratch memory grows with a window's extent, padding included. It may reach the larger of these for each thread.
 _SCRATCH_BYTES, _SCRATCH_BYTES_PER_ELEMENT = 1 << 30, 256
@@ -120,6 +124,10 @@ def reduce_window(
         firsts, needed = zip(*[sweep.thinned() for sweep in needed], strict=True)
     ordered = tuple([needed[axis] for axis in memory_order(list(x.strides))])
     layout, routine, hasty = _plan(settings.target, x.dtype, ordered, mode, fold, result)
+    are_few = math.prod(shape) * volume <= _FEW_READS * x.size and 2 * x.ndim <= _MOST_DIMENSIONS
+    if layout.scratch_bytes > _LARGE_TILE and are_few and not any(sweep.padding for sweep in sweeps):
+        inner = tuple(range(x.ndim, 2 * x.ndim))
+        return reduce(_each_window(x, sweeps), name, inner, skipna=skipna, dtype=dtype, out=out)
     separates = fill is None or name not in ("sum", "absmax")  # whether the second stage has the same padding
     if isinstance(layout, Layout) and layout.is_mostly_margin and separates and not (name == "mean" and skipna):
         options["fill"] = None if fill is None else filler.item()  # as x's type has rounded it
@@ -134,6 +142,14 @@ def reduce_window(
     if any(firsts):
         run = partial(_from_cell, tuple([slice(first, None) for first in firsts]), run)
     return outputs.filled_by(run, (x,), out, 0, layout.program, filler)
+
+
+def _each_window(x: Array, sweeps: list[Sweep]) -> Array:
+    """A view with the result's axes, and then a window's."""
+    outer = [(sweep.outputs, sweep.stride * sweep.x_stride) for sweep in sweeps]
+    inner = [(sweep.window, sweep.dilation * sweep.x_stride) for sweep in sweeps]
+    shape, strides = zip(*outer, *inner, strict=True)
+    return as_strided(x, shape, strides, writeable=False)
 
 
 def _from_cell(start: tuple[slice, ...], run: Run, x: Array, *others: Any) -> None:

@@ -168,6 +168,17 @@ def test_windows_that_skip_cells_in_step():
         check(x, "sum", [2, 1, 12], [2, 3, 6], padding, [4, 1, 3], guarded(x, side), fill=7)
 
 
+@pytest.mark.parametrize(("op", "dtype"), [("max", "bfloat16"), ("sum", "int64"), ("mean", "float32")])
+def test_a_few_huge_windows_need_no_tile(op, dtype):
+    x = sample(np.random.default_rng(14), (1_400_000, 2), dtype).T
+    check(x, op, [1, 600_000], [1, 300_001])
+    tracemalloc.start()
+    reduce_window(x, op, 600_000, 300_001, axis=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 20
+
+
 def test_huge_windows_and_many_axes_need_little_memory():
     assert reduce_window([1, 5, 2], "max", 2**40, padding="same").tolist() == [5] * 3
     assert reduce_window([1, 5, 2], "sum", 3, padding="same", dilation=2**40).tolist() == [1, 5, 2]

@@ -31,6 +31,7 @@ from kernels.vector import (
 from kernels.vector.transpose import transpose
 from kernels.window.rows import ROWS_AHEAD, Loader, clamp, copy_converted
 
+_FEW_ROWS = 64  # a strip of so few is soon done, and the next one is prefetched
 _UNROLLED_STEPS = (1, -1, 2)  # loads with any other step take too long to compile once for each lane
 
 
@@ -73,6 +74,11 @@ class Across(Tiles):
 
     def each(self, first: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
         geometry = self.geometry
+        self._ahead = select(  # what is prefetched, in bytes of x and elements of the result
+            (geometry.length <= _FEW_ROWS) & (geometry.strip_columns < geometry.columns),
+            (geometry.strip_columns * geometry.column_stride, geometry.strip_columns),
+            (ROWS_AHEAD * geometry.row_stride, ROWS_AHEAD * geometry.row_step),
+        )
         for _, (source, destination, start, column) in walk(self.units, COUNTERS, first, stop):
             self._start, self._source = start, self.x.plus_bytes(source) + column
             self._destination = self.out + destination
@@ -88,7 +94,7 @@ class Across(Tiles):
                 if inside:
                     line = self._source.plus_bytes(position * self.geometry.row_stride)
                     for index, partial in vectors(self._columns, lanes):
-                        (line + index).start.plus_bytes(ROWS_AHEAD * self.geometry.row_stride).prefetch()
+                        (line + index).start.plus_bytes(self._ahead[0]).prefetch()
                         (staged + index).store(self.lift(convert((line + index).load(lanes, partial), work)))
                 else:
                     for index in loop(0, self._columns, lanes):
@@ -97,9 +103,7 @@ class Across(Tiles):
     def store(self, tile: Pointer, first: Value, rows: Value) -> None:
         for row in loop(0, rows):
             destination = self._destination + (self._start + first + row) * self.geometry.row_step
-            copy_converted(
-                destination, tile + row * self._width * self.lanes, self._columns, ROWS_AHEAD * self.geometry.row_step
-            )
+            copy_converted(destination, tile + row * self._width * self.lanes, self._columns, self._ahead[1])
 
 
 class Along(Tiles):
