@@ -7,16 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.arrays import Array, as_array, one_axis
+from dispatch.arrays import Array, access_of, as_array, one_axis
 from dispatch.elementwise import prepare
-from dispatch.memos import remembered
+from dispatch.memos import remembered, repeatable
 from dispatch.operators import Compiled, OperatorLike, resolve
 from dispatch.outputs import Outputs
 from dispatch.selection import Settings, current
+from dispatch.threads import job
 from kernels.elements import element_of
-from kernels.elementwise import NAMES
+from kernels.elementwise import NAMES, Operands, elementwise, plan_elementwise
+from kernels.jit.routine import Routine
+from kernels.segments.tracks import with_length
+from kernels.vector import Access
 
 _SHORT_ROW_BYTES = 2048
+_SHORT_VECTOR = 8000  # one task, for any type
 
 
 @remembered
@@ -31,10 +36,35 @@ def adjacent_difference(
     >>> dispatch.adjacent_difference(np.array([3, 5, 4, 10]))
     array([ 3,  2, -1,  6])
     """
-    x = as_array(x)
-    layout = (x.dtype, x.shape, x.strides)
-    outputs, run = _prepare(current(), resolve(op, NAMES), one_axis(axis, x.ndim), bool(reverse), *layout)
+    if type(x) is not np.ndarray:
+        return adjacent_difference(as_array(x), op, axis, reverse=reverse, out=out)  # to be remembered
+    settings, resolved, axis = current(), resolve(op, NAMES), one_axis(axis, x.ndim)
+    if out is None and isinstance(resolved, str) and x.strides == (x.itemsize,) and 1 < len(x) <= _SHORT_VECTOR:
+        return repeatable(_of_any_length(settings, resolved, bool(reverse), x.dtype, x.strides), x, any_layout=True)
+    outputs, run = _prepare(settings, resolved, axis, bool(reverse), x.dtype, x.shape, x.strides)
     return outputs.filled_by(run, (x,), out)
+
+
+@lru_cache(maxsize=256)
+def _of_any_length(
+    settings: Settings, op: str, reverse: bool, dtype: np.dtype[Any], strides: tuple[int, ...]
+) -> Callable[[Array], Any]:
+    """The call for all short contiguous vectors, whose work costs much less than a plan does."""
+    element, read = element_of(dtype), Operands(access_of(dtype, strides[0]))
+    plan = plan_elementwise([_SHORT_VECTOR], [[element.size], [*strides], [*strides]], [1, 1], element.size)[0]
+    routine = Routine(elementwise, settings.target, (op, Access(element), (read, read)))
+    run, table, result_type, edge = job(routine, 1, 0, 1).run, np.array(plan, np.int64), element.dtype, -reverse
+
+    def call(x: Array) -> Any:
+        if x.strides != strides or not 1 < (length := len(x)) <= _SHORT_VECTOR:
+            return NotImplemented
+        result = np.empty(length, result_type)
+        arrays = (result, x, x[1:]) if reverse else (result[1:], x[1:], x)
+        run(with_length(table, length - 1), *arrays)
+        result[edge] = x[edge]
+        return result
+
+    return call
 
 
 @lru_cache(maxsize=1024)

@@ -8,24 +8,26 @@ import numpy as np
 
 from dispatch.arrays import Array, as_array
 from dispatch.memos import remembered, repeatable
-from dispatch.offsets import plain_offsets
+from dispatch.offsets import needs_converting, plain_offsets
 from dispatch.operands import checked_ddof
 from dispatch.operators import OperatorLike
 from dispatch.scans import Cutting, cut_scan
 from dispatch.segments import checked_reduction
 from dispatch.selection import Settings, current
 from dispatch.threads import job
-from kernels.elements import INT64, element_of
+from kernels.elements import INT64, Element, element_of
 from kernels.jit.functions import UserFunction
 from kernels.jit.routine import Routine
 from kernels.odometer import groups_of
 from kernels.scan.cuts import KEYED
 from kernels.segments.keys import WORD_BITS, keys_in_a_task, list_runs, mark_runs
+from kernels.segments.tracks import rounded_length
 from kernels.vector import Access
 
 Equality = Callable[[Any, Any], Any]
 
 _INT64 = INT64.dtype
+_MOST_COUNTS = 256  # of runs, for which a repeated call keeps its kernels
 
 
 @remembered
@@ -38,6 +40,8 @@ def run_length(keys: Any, *, equal: Equality | None = None) -> tuple[Array, Arra
     >>> dispatch.run_length([7, 7, 2, 7])
     (array([7, 2, 7]), array([2, 1, 1]))
     """
+    if type(keys) is not np.ndarray:
+        return run_length(as_array(keys, "keys"), equal=equal)  # to be remembered
     keys, runs = _checked(keys, equal, None)
     return repeatable(runs.finder(True), keys)
 
@@ -62,19 +66,25 @@ def reduce_by_key(
     >>> dispatch.reduce_by_key([1, 2, 3, 4], "sum", [7, 7, 2, 7])
     (array([7, 2, 7]), array([3, 3, 4]))
     """
+    if needs_converting(x, keys):
+        x, keys = as_array(x), as_array(keys, "keys")
+        return reduce_by_key(x, op, keys, axis=axis, equal=equal, skipna=skipna, ddof=ddof, dtype=dtype)
     arrays, reduction = checked_reduction(x, op, axis, skipna, dtype)
     length, ddof, seeds = reduction.shape[reduction.axis], checked_ddof(ddof, reduction.op), reduction.seeds(op, None)
     keys, runs = _checked(keys, equal, length)
     find, several = runs.finder(False), reduction.op == "minmax" or isinstance(reduction.stored, tuple)
 
-    @lru_cache(maxsize=256)
+    kernels: dict[int, tuple[Any, ...]] = {}
+
     def prepare_for(count: int) -> tuple[Any, ...]:
-        offsets = plain_offsets(reduction.settings, length, count)
-        return reduction.outputs(count).makers, *reduction.kernel(offsets, length, seeds, ddof)
+        if len(kernels) > _MOST_COUNTS:
+            kernels.clear()
+        kernel = reduction.kernel(plain_offsets(length, count), length, seeds, ddof)
+        return kernels.setdefault(count, (reduction.outputs(count).makers, *kernel))
 
     def run(*given: Array) -> tuple[Array, Any]:
         first_keys, offsets = find(given[-1])
-        makers, launch, rest, finish = prepare_for(len(first_keys))
+        makers, launch, rest, finish = kernels.get(len(first_keys)) or prepare_for(len(first_keys))
         results: Any = tuple([make() for make in makers]) if several else makers[0]()
         given = (*given[:-1], offsets, *results) if several else (*given[:-1], offsets, results)
         if status := launch(*given, *rest):
@@ -105,6 +115,11 @@ def scan_by_key(
     >>> dispatch.scan_by_key([1, 2, 3, 4], "sum", [7, 7, 2, 7])
     array([1, 3, 3, 4])
     """
+    if needs_converting(x, keys):
+        x, keys = as_array(x), as_array(keys, "keys")
+        return scan_by_key(
+            x, op, keys, axis=axis, equal=equal, exclusive=exclusive, skipna=skipna, initial=initial, dtype=dtype
+        )
 
     def cut(length: int) -> Cutting:
         array, runs = _checked(keys, equal, length)
@@ -119,35 +134,21 @@ class _Runs:
     def __init__(
         self, settings: Settings, dtype: np.dtype[Any], stride: int, length: int, equal: UserFunction | None
     ) -> None:
-        times = dtype.kind in "mM"
-        element = INT64 if times else element_of(dtype, "keys")
-        if equal and isinstance(returned := equal.returns(element, element), tuple):
-            raise TypeError(f"equal={equal.name} must return a truth value, not {returned}")
-        self._settings, self._dtype, self._access = (
-            settings,
-            dtype,
-            Access.of(element, stride, swapped=not dtype.isnative),
-        )
-        size = keys_in_a_task(element, equal, settings.target)
-        self._numbers, self._tasks = (stride, length, size), groups_of(length, size)
-        self._words = 1 + groups_of(length, WORD_BITS) + self._tasks
-        self._work_bytes = length * max(4, dtype.itemsize)
-        self._mark = self._pass(mark_runs, equal, times)
-
-    def _pass(self, emitter: Callable[..., None], *options: Any) -> Callable[..., int]:
-        routine = Routine(emitter, self._settings.target, (self._access, *options))
-        return partial(job(routine, self._tasks, self._work_bytes, self._settings.threads).run, *self._numbers)
+        size = _keys_in_a_task(settings, dtype, equal)
+        tasks, work_bytes = groups_of(length, size), max(4, dtype.itemsize) * rounded_length(length)
+        self._request, self._numbers = (settings, dtype, stride, tasks, work_bytes), (stride, length, size)
+        self._native, self._words = dtype.newbyteorder("="), 1 + groups_of(length, WORD_BITS) + tasks
+        self._mark = partial(_pass(*self._request, mark_runs, equal, dtype.kind in "mM"), *self._numbers)
 
     def marks(self, keys: Array) -> tuple[Array]:
         """The scratch that `mark_runs` fills."""
         self._mark(keys, scratch := np.zeros(self._words, _INT64))
         return (scratch,)
 
-    @lru_cache(maxsize=1024)  # noqa: B019 (it holds no array)
     def finder(self, as_counts: bool) -> Callable[[Array], tuple[Array, Array]]:
         """From keys to each run's first key, and the runs' lengths or else their offsets."""
-        mark, gather, words = self._mark, self._pass(list_runs, as_counts), self._words
-        native, extra = self._dtype.newbyteorder("="), 0 if as_counts else 1
+        mark, gather = self._mark, partial(_pass(*self._request, list_runs, as_counts), *self._numbers)
+        native, words, extra = self._native, self._words, 0 if as_counts else 1
 
         def find(keys: Array) -> tuple[Array, Array]:
             runs = mark(keys, scratch := np.zeros(words, _INT64))
@@ -158,7 +159,24 @@ class _Runs:
         return find
 
 
-_runs = lru_cache(maxsize=1024)(_Runs)
+def _element(dtype: np.dtype[Any]) -> Element:
+    return INT64 if dtype.kind in "mM" else element_of(dtype, "keys")
+
+
+@lru_cache(maxsize=256)
+def _keys_in_a_task(settings: Settings, dtype: np.dtype[Any], equal: UserFunction | None) -> int:
+    element = _element(dtype)
+    if equal and isinstance(returned := equal.returns(element, element), tuple):
+        raise TypeError(f"equal={equal.name} must return a truth value, not {returned}")
+    return keys_in_a_task(element, equal, settings.target)
+
+
+@lru_cache(maxsize=1024)
+def _pass(
+    settings: Settings, dtype: np.dtype[Any], stride: int, tasks: int, work_bytes: int, emitter: Any, *options: Any
+) -> Callable[..., int]:
+    access = Access.of(_element(dtype), stride, swapped=not dtype.isnative)
+    return job(Routine(emitter, settings.target, (access, *options)), tasks, work_bytes, settings.threads).run
 
 
 def _checked(keys: Any, equal: Equality | None, length: int | None) -> tuple[Array, _Runs]:
@@ -171,4 +189,4 @@ def _checked(keys: Any, equal: Equality | None, length: int | None) -> tuple[Arr
     if equal is not None and not callable(equal):
         raise TypeError(f"equal={equal!r} is not a function")
     function = None if equal is None else UserFunction.of(equal)
-    return array, _runs(current(), array.dtype, array.strides[0], len(array), function)
+    return array, _Runs(current(), array.dtype, array.strides[0], len(array), function)

@@ -1,49 +1,41 @@
 """The `offsets` and `ends` arguments."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Any, NoReturn
+from functools import lru_cache
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from dispatch.arrays import Array, access_of, as_array
-from dispatch.selection import Settings, current
+from dispatch.selection import Settings
 from dispatch.threads import job
 from kernels.jit.routine import Routine
 from kernels.odometer import groups_of
 from kernels.segments.offsets import CHECKED_BY_A_TASK, INVALID, SOME_EMPTY, check_offsets
 from kernels.vector import Access
 
+Layouts = tuple[tuple[np.dtype[Any], int], ...]  # the type and stride of `offsets`, and of `ends` if it is given
 
-@dataclass(frozen=True, eq=False)
-class Positions:
-    """How `offsets`, and `ends` if it is given, are laid out, and the `length` of the axis that they cut."""
 
-    settings: Settings
+class Positions(NamedTuple):
+    """Segments of an axis of this `length`, short of the values that say where they lie."""
+
     length: int
     segments: int
-    layouts: tuple[tuple[np.dtype[Any], int], ...]  # each array's type and stride
+    layouts: Layouts
 
-    @cached_property
-    def accesses(self) -> tuple[Access, ...]:
-        """How a kernel reads each array."""
-        return tuple(access_of(*layout) for layout in self.layouts)
-
-    @cached_property
+    @property
     def numbers(self) -> tuple[int, ...]:
         """What `Offsets.read` takes."""
         return self.segments, *[stride for _, stride in self.layouts]
 
-    @cached_property
-    def check(self) -> Callable[[Array, Array], tuple[int, bool]]:
+    def checker(self, settings: Settings) -> Callable[[Array, Array], tuple[int, bool]]:
         """Given the first array and the last: about how many elements the segments hold, and whether one is empty.
 
         It raises unless they all lie inside the axis.
         """
-        routine, count = Routine(check_offsets, self.settings.target, (self.accesses,)), self.segments
-        run = job(routine, max(1, groups_of(count, CHECKED_BY_A_TASK)), 16 * count, self.settings.threads).run
-        length, numbers = self.length, self.numbers
+        length, count, numbers, layouts = self.length, self.segments, self.numbers, self.layouts
+        run = _check(settings, layouts, max(1, groups_of(count, CHECKED_BY_A_TASK)), 16 << count.bit_length() >> 1)
         stride, verdicts = numbers[1], {0: (length, False), SOME_EMPTY: (length, True)}
 
         def check_both(starts: Array, ends: Array) -> tuple[int, bool]:
@@ -51,29 +43,38 @@ class Positions:
                 refuse((starts, ends), length)
             return 1 << counter.item().bit_length() >> 1, status == SOME_EMPTY  # rounded, so that calls share a plan
 
-        if len(self.layouts) > 1:
+        if len(layouts) > 1:
             return check_both
         return lambda offsets, _: verdicts.get(run(offsets, length, count, stride)) or refuse((offsets,), length)
 
 
-_positions = lru_cache(maxsize=1024)(Positions)
+@lru_cache(maxsize=256)
+def _check(settings: Settings, layouts: Layouts, tasks: int, work_bytes: int) -> Callable[..., int]:
+    return job(
+        Routine(check_offsets, settings.target, (accesses_of(layouts),)), tasks, work_bytes, settings.threads
+    ).run
 
 
-def plain_offsets(settings: Settings, length: int, segments: int) -> Positions:
+def accesses_of(layouts: Layouts) -> tuple[Access, ...]:
+    """How a kernel reads each array."""
+    return tuple(access_of(*layout) for layout in layouts)
+
+
+def plain_offsets(length: int, segments: int) -> Positions:
     """Those of a contiguous array of int64."""
-    return _positions(settings, length, segments, ((np.dtype(np.int64), 8),))
+    return Positions(length, segments, ((np.dtype(np.int64), 8),))
 
 
 def positions_in(offsets: Any, ends: Any, length: int) -> tuple[tuple[Array, ...], Positions]:
     """`offsets` and any `ends` as arrays, and how they cut an axis of this `length`."""
-    arrays = (_as_positions(offsets, "offsets"), *([] if ends is None else [_as_positions(ends, "ends")]))
+    arrays = (as_positions(offsets, "offsets"), *([] if ends is None else [as_positions(ends, "ends")]))
     count = len(arrays[0])
     if len(arrays[-1]) != count:
         raise ValueError(f"ends has {len(arrays[-1])} positions, and offsets has {count} starts")
     if ends is None and not count:
         refuse(arrays, length)
     layouts = tuple([(array.dtype, array.strides[0]) for array in arrays])
-    return arrays, _positions(current(), length, count - (ends is None), layouts)
+    return arrays, Positions(length, count - (ends is None), layouts)
 
 
 def bounds_of(arrays: Sequence[Array]) -> Sequence[Array]:
@@ -81,7 +82,13 @@ def bounds_of(arrays: Sequence[Array]) -> Sequence[Array]:
     return (arrays[0][:-1], arrays[0][1:]) if len(arrays) == 1 else arrays
 
 
-def _as_positions(value: Any, argument: str) -> Array:
+def needs_converting(x: Any, cutter: Any) -> bool:
+    """Whether a call should be made again with `x` and its offsets or keys as ndarrays, to be remembered."""
+    return not (type(x) is type(cutter) is np.ndarray or isinstance(x, tuple))
+
+
+def as_positions(value: Any, argument: str) -> Array:
+    """`value` as a 1-d array of integers."""
     array = as_array(value, argument)
     if array.dtype.kind not in "iu":
         if array.size or isinstance(value, np.ndarray):

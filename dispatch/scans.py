@@ -1,6 +1,6 @@
 """`scan` and `segment_scan`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from dispatch.arrays import Array, as_array, one_axis
 from dispatch.foreign import is_dask
-from dispatch.memos import remembered
-from dispatch.offsets import positions_in
+from dispatch.memos import remembered, repeatable
+from dispatch.offsets import accesses_of, as_positions, needs_converting, positions_in
 from dispatch.operands import arrays_of, check_initial, scalars_of, source_of, typed
 from dispatch.operators import Compiled, Operator, OperatorLike, reducer_of, resolve
 from dispatch.outputs import Outputs
@@ -21,9 +21,12 @@ from kernels.reduce.totals import Outcome
 from kernels.scan.assignment import Scan
 from kernels.scan.choice import scan_routine, traits_of
 from kernels.scan.plan import plan_scan
+from kernels.segments.tracks import rounded_length, with_length
 from kernels.vector import Access, each, leaves
 
 SCANS = ("sum", "prod", "min", "max", "last")
+_SHORT_VECTOR = 1 << 17  # no longer one is a single task
+_TINY_VECTOR = 2000  # too little work to release the GIL for
 
 
 class Cutting(NamedTuple):
@@ -88,11 +91,16 @@ def segment_scan(
     >>> dispatch.segment_scan([1, 2, 3, 4, 5], "sum", [0, 3, 5])
     array([1, 3, 6, 4, 9])
     """
+    if needs_converting(x, offsets):
+        x, offsets = as_array(x), as_positions(offsets, "offsets")
+        return segment_scan(
+            x, op, offsets, axis=axis, exclusive=exclusive, skipna=skipna, initial=initial, dtype=dtype, out=out
+        )
 
     def cut(length: int) -> Cutting:
         (array,), positions = positions_in(offsets, None, length)
-        check, numbers = positions.check, positions.numbers
-        return Cutting(positions.accesses[0], array, lambda array: check(array, array) and numbers)
+        check, numbers = positions.checker(current()), positions.numbers
+        return Cutting(accesses_of(positions.layouts)[0], array, lambda array: check(array, array) and numbers)
 
     return cut_scan(x, op, axis, cut, bool(exclusive), False, bool(skipna), initial, dtype, out)
 
@@ -107,18 +115,20 @@ def typed_for_scan(op: str | Compiled, elements: Any, skipna: bool, dtype: Eleme
 
 class _Prepared(NamedTuple):
     reducer: Reducer
-    outputs: Outputs
-    run: Callable[..., int]  # as `kernels.scan.assignment` says, without the table
+    run: Callable[..., int]  # as `kernels.scan.assignment` says
+    table: Array
+    results: Any
+    tasks: int
     relay_bytes: int
 
 
 @lru_cache(maxsize=1024)
 def _prepare(
+    shape: tuple[int, ...],
+    strides: tuple[tuple[int, ...], ...],
     settings: Settings,
     op: str | Compiled,
     stored: Any,
-    shape: tuple[int, ...],
-    strides: tuple[tuple[int, ...], ...],
     axis: int,
     exclusive: bool,
     reverse: bool,
@@ -131,9 +141,8 @@ def _prepare(
     reducer, results, widened = typed_for_scan(op, elements, skipna, dtype)
     if exclusive and op == "last" and not elements.is_float:
         raise ValueError(f"exclusive=True needs a first result, and op='last' has none for {elements}")
-    outputs = Outputs(shape, strides[0], results)
     if not all(shape):
-        return _Prepared(reducer, outputs, lambda *arguments: 0, 0)
+        return _Prepared(reducer, lambda *arguments: 0, np.zeros(1, np.int64), results, 0, 0)
 
     item_bytes = sum(element.size for element in leaves((elements, results)))
     traits, threads = traits_of(reducer, item_bytes, settings.target), settings.threads
@@ -142,7 +151,31 @@ def _prepare(
     form = Scan(source, Outcome(reducer, results, seeded), exclusive, cuts)
     routine = scan_routine(form, plan.loop, reverse, settings.target)
     run = job(routine, plan.tasks, plan.work_bytes, threads).run
-    return _Prepared(reducer, outputs, partial(run, np.array(plan.table, np.int64)), plan.relay_bytes)
+    return _Prepared(reducer, run, np.array(plan.table, np.int64), results, plan.tasks, plan.relay_bytes)
+
+
+@lru_cache(maxsize=1024)
+def _for_shape(shape: tuple[int, ...], strides: tuple[tuple[int, ...], ...], *options: Any) -> tuple[Any, ...]:
+    """The reducer, the outputs, the kernel given its table, and the relay's size. Short vectors share their plans."""
+    short = len(shape) == 1 and shape[0] <= _SHORT_VECTOR
+    prepared = _prepare((rounded_length(shape[0]),) if short else shape, strides, *options)
+    prepared = prepared if prepared.tasks == 1 else _prepare(shape, strides, *options)
+    table = with_length(prepared.table, shape[0]) if short else prepared.table
+    outputs = Outputs(shape, strides[0], prepared.results)
+    return prepared.reducer, outputs, partial(prepared.run, table), prepared.relay_bytes
+
+
+def _of_any_length(prepared: _Prepared, strides: tuple[int, ...], seeds: Sequence[Array]) -> Callable[[Array], Any]:
+    """The call for all tiny contiguous vectors, whose work costs less than even a shared plan does."""
+    run, table, dtype = prepared.run, prepared.table, prepared.results.dtype
+
+    def call(x: Array) -> Any:
+        if x.strides != strides or not 0 < (length := len(x)) <= _TINY_VECTOR:
+            return NotImplemented
+        run(with_length(table, length), x, result := np.empty(length, dtype), 0, *seeds)
+        return result
+
+    return call
 
 
 def implied_initial(given: OperatorLike, op: str | Compiled, stored: Any, exclusive: bool, skipna: bool) -> Any:
@@ -178,10 +211,13 @@ def cut_scan(
     seed = implied_initial(given, op, stored, exclusive, skipna) if initial is None else initial
     form, cutter, read = cut(shape[axis]) if cut else (None, None, None)
     strides, wanted = tuple([array.strides for array in arrays]), None if dtype is None else element_of(dtype, "dtype")
-    reducer, outputs, run, relay_bytes = _prepare(
-        current(), op, stored, shape, strides, axis, exclusive, reverse, skipna, wanted, seed is not None, form
-    )
+    options = current(), op, stored, axis, exclusive, reverse, skipna, wanted, seed is not None, form
+    reducer, outputs, run, relay_bytes = _for_shape(shape, strides, *options)
     seeds = () if seed is None else scalars_of(seed, reducer.result, "identity" if initial is None else "initial")
+    if arrays[0] is x and read is out is None and x.strides == (x.itemsize,) and 0 < len(x) <= _TINY_VECTOR:
+        return repeatable(
+            _of_any_length(_prepare((_TINY_VECTOR,), strides, *options), x.strides, seeds), x, any_layout=True
+        )
     if not (read or relay_bytes):
         return outputs.filled_by(run, arrays, out, 0, *seeds)
     count = len(arrays)

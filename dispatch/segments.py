@@ -1,6 +1,5 @@
 """`segment_reduce`."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -8,9 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dispatch.arrays import Array, one_axis
+from dispatch.arrays import Array, as_array, one_axis
 from dispatch.memos import remembered
-from dispatch.offsets import Positions, bounds_of, plain_offsets, positions_in, refuse
+from dispatch.offsets import (
+    Layouts,
+    Positions,
+    accesses_of,
+    as_positions,
+    bounds_of,
+    needs_converting,
+    plain_offsets,
+    positions_in,
+    refuse,
+)
 from dispatch.operands import arrays_of, check_initial, checked_ddof, scalars_of, source_of, typed
 from dispatch.operators import Compiled, Operator, OperatorLike, resolve
 from dispatch.outputs import Outputs
@@ -18,11 +27,13 @@ from dispatch.reduction_plans import prepare
 from dispatch.selection import Settings, current
 from dispatch.threads import job
 from kernels.elements import Element, element_of
+from kernels.odometer import memory_order
 from kernels.operators import OPERATORS
 from kernels.reduce.totals import Outcome
 from kernels.segments.offsets import INVALID
 from kernels.segments.plan import plan_segments
 from kernels.segments.reduce import Segmented, segments_routine
+from kernels.segments.tracks import rounded_length, with_length
 from kernels.vector import each, leaves
 
 _ONLY: dict[Any, int] = {"first": 0, "last": -1}
@@ -54,11 +65,25 @@ def segment_reduce(
     >>> dispatch.segment_reduce([5, 9, 2, 7], "argmax", [2, 0], [4, 3])
     array([3, 1])
     """
+    if needs_converting(x, offsets):
+        x, offsets, ends = (
+            as_array(x),
+            as_positions(offsets, "offsets"),
+            ends if ends is None else as_positions(ends, "ends"),
+        )
+        return segment_reduce(
+            x, op, offsets, ends, axis=axis, skipna=skipna, initial=initial, ddof=ddof, dtype=dtype, out=out
+        )
     arrays, reduction = checked_reduction(x, op, axis, skipna, dtype)
     ddof = checked_ddof(ddof, reduction.op)
     check_initial(initial, reduction.op)
     cutters, positions = positions_in(offsets, ends, reduction.shape[reduction.axis])
-    seeds, check, first, last = reduction.seeds(op, initial), positions.check, len(arrays), len(arrays + cutters) - 1
+    seeds, check, first, last = (
+        reduction.seeds(op, initial),
+        positions.checker(current()),
+        len(arrays),
+        len(arrays + cutters) - 1,
+    )
     outputs, kernels = reduction.outputs(positions.segments), dict[tuple[int, bool], Kernel]()
     if out is not None:  # bad offsets would give it the wrong shape, and are the better complaint
         check(cutters[0], cutters[-1])
@@ -68,13 +93,8 @@ def segment_reduce(
         return kernels.setdefault((covered, some_empty), reduction.kernel(positions, covered, own, ddof))
 
     # The kernel finds bad offsets by itself, which will do if no result can be spoilt and no plan depends on them.
-    unchecked = (
-        out is None
-        and ends is None
-        and all(outputs.shape)
-        and isinstance(reduction.op, str)
-        and reduction.op not in _ONLY
-    )
+    takes_empties = isinstance(reduction.op, str) and reduction.op not in _ONLY
+    unchecked = takes_empties and out is None and ends is None and all(outputs.shape)
     fixed = prepare_for(positions.length, False) if unchecked else None
 
     def run(*given: Array) -> None:
@@ -119,7 +139,7 @@ class Reduction:
     dtype: Element | None
 
     def _typed(self) -> Any:
-        return typed(self.op, each(element_of, self.stored), None, self.skipna, self.dtype)
+        return _typed(self.op, self.stored, self.skipna, self.dtype)
 
     def seeds(self, given: OperatorLike, initial: Any) -> Sequence[Array]:
         """What enters every result: `initial`, or the identity of an operator that may be left with no element."""
@@ -147,20 +167,30 @@ class Reduction:
         shape, axis = self.shape, self.axis
         return Outputs((*shape[:axis], segments, *shape[axis + 1 :]), self.strides[0], self._typed()[1])
 
-    @lru_cache(maxsize=1024)  # noqa: B019
     def _plan(self, positions: Positions, covered: int, seeded: bool) -> tuple[Callable[..., int], int]:
         """The kernel, given its table, and the longest segment that it should take."""
-        if not math.prod(self.outputs(positions.segments).shape):
+        shape, axis, segments = list(self.shape), self.axis, positions.segments
+        if not all(self.outputs(segments).shape):
             return lambda *arguments: 0, 0
-        (reducer, results, widened), target, count = self._typed(), self.settings.target, positions.segments
+        if memory_order(list(self.strides[0]))[0] == axis:  # no stride then depends on these numbers
+            shape[axis], segments, covered = map(rounded_length, (shape[axis], segments, covered))
+        like = _reduction(
+            self.settings, self.op, self.stored, tuple(shape), self.strides, axis, self.skipna, self.dtype
+        )
+        run, table, longest = like._planned(positions.layouts, segments, covered, seeded)
+        return partial(run, with_length(table, self.shape[axis])), longest
+
+    @lru_cache(maxsize=1024)  # noqa: B019
+    def _planned(self, layouts: Layouts, segments: int, covered: int, seeded: bool) -> tuple[Any, Array, int]:
+        (reducer, results, widened), target = self._typed(), self.settings.target
         item_bytes, strides = sum(dtype.itemsize for dtype in leaves(self.stored)), list(map(list, self.strides))
-        plan = plan_segments(list(self.shape), strides, self.axis, count, covered, item_bytes, reducer, target)
+        plan = plan_segments(list(self.shape), strides, self.axis, segments, covered, item_bytes, reducer, target)
         source, only = source_of(self.op, self.stored, plan.lane_strides, widened), _ONLY.get(self.op)
         outcome = Outcome(reducer, results, seeded)
-        form = Segmented(source, outcome, positions.accesses, None if reducer.skip_nan else only)
+        form = Segmented(source, outcome, accesses_of(layouts), None if reducer.skip_nan else only)
         routine = segments_routine(form, plan, target)
         run = job(routine, plan.tasks, plan.work_bytes * reducer.cost, self.settings.threads).run
-        return partial(run, np.array(plan.table, np.int64)), plan.longest
+        return run, np.array(plan.table, np.int64), plan.longest
 
     def kernel(self, positions: Positions, covered: int, seeds: Sequence[Array], ddof: float) -> Kernel:
         """For segments with about `covered` elements in all."""
@@ -186,7 +216,7 @@ class Reduction:
         answers = [make() for make in whole.outputs.makers]
         if whole.run(ddof, *parts, *answers, *seeds):  # it gives up on a missing index, which our own kernel does not
             alone = _reduction(*request, shape, self.strides, axis, self.skipna, None)
-            run, _ = alone._plan(one := plain_offsets(self.settings, length, 1), length, False)
+            run, _ = alone._plan(one := plain_offsets(length, 1), length, False)
             answers = [make() for make in alone.outputs(1).makers]
             run(*parts, np.array([0, length], np.int64), *answers, ddof, length, *one.numbers)
         for result, answer in zip(results, answers, strict=True):
@@ -195,6 +225,11 @@ class Reduction:
 
 
 _reduction = lru_cache(maxsize=1024)(Reduction)
+
+
+@lru_cache(maxsize=256)
+def _typed(op: str | Compiled, stored: Any, skipna: bool, dtype: Element | None) -> Any:
+    return typed(op, each(element_of, stored), None, skipna, dtype)
 
 
 def _longer_than(longest: int, starts: Array, ends: Array, *, in_order: bool) -> Any:

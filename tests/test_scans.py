@@ -140,7 +140,8 @@ def test_a_piece_whose_forerunners_are_late_reduces_them_itself(shape, segmented
 
     in_order, ran = call(), []
     monkeypatch.setattr(scans, "job", backwards)
-    monkeypatch.setattr(scans, "_prepare", scans._prepare.__wrapped__)
+    for cached in ("_prepare", "_for_shape"):
+        monkeypatch.setattr(scans, cached, getattr(scans, cached).__wrapped__)
     assert call().tobytes() == in_order.tobytes()
     assert ran
 
@@ -294,6 +295,18 @@ def test_segments_along_any_axis_and_across_threads(shape, axis, rng):
                 results.append(dispatch.segment_scan(x, "sum", offsets, axis=axis))
         check_scan(results[0], x, "sum", axis, offsets=offsets)
         assert results[0].tobytes() == results[1].tobytes()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_lengths_that_share_a_plan(reverse, rng):
+    x, way = sample(rng, 20_000, "i4"), slice(None, None, -1 if reverse else 1)
+    for length in [3, 0, 1, 2, 1999, 2000, 2001, 2560, 2561, 8000, 8001, *rng.integers(2, 10_000, 20)]:
+        for part in (x[:length], x[: 2 * length : 2], x[:length][::-1]):
+            assert_identical(dispatch.scan(part, "max", reverse=reverse), np.maximum.accumulate(part[way])[way])
+            differences = np.diff(part[way], prepend=np.int32(0))[way]
+            assert_identical(dispatch.adjacent_difference(part, reverse=reverse), differences)
+            offsets = np.r_[0:length:7, length]
+            assert_identical(dispatch.segment_reduce(part, "min", offsets), np.minimum.reduceat(part, offsets[:-1]))
 
 
 def test_result_types(rng):
