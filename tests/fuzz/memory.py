@@ -62,13 +62,14 @@ def _fenced_allocator():
     record.view(np.uint8)[127], record[17:] = 1, [each.address for each in functions]
     parameters = (ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
     new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *parameters)(("PyCapsule_New", ctypes.pythonapi))
-    return new_capsule(record.ctypes.data, _CAPSULE_NAME, None), record, functions
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((record, functions, _CAPSULE_NAME)))  # for arrays freed at exit
+    return new_capsule(record.ctypes.data, _CAPSULE_NAME, None)
 
 
 @contextmanager
 def fenced_allocations():
     """Fence the results and the scratch arrays that a call makes, and fill them with rubbish."""
-    before = _set_handler(_fenced_allocator()[0])
+    before = _set_handler(_fenced_allocator())
     try:
         yield
     finally:
