@@ -4,6 +4,7 @@ from llvmlite import ir
 
 from kernels.elements import (
     BFLOAT16,
+    FLOAT8_E5M2,
     FLOAT16,
     FLOAT32,
     FLOAT64,
@@ -17,7 +18,7 @@ from kernels.elements import (
     Element,
 )
 from kernels.vector.context import builder, llvm_type, target
-from kernels.vector.values import Value, is_nan, minimum, select
+from kernels.vector.values import Value, is_nan, maximum, minimum, select
 
 
 def convert(value: Value, type_: Element) -> Value:
@@ -107,6 +108,12 @@ def _narrow(value: Value, element: Element) -> Value:
         half = builder().fptrunc(value.ir, _half_type(value.lanes))
         return Value(builder().bitcast(half, llvm_type(element, value.lanes)), element, value.lanes)
     bits, dropped = value.view(UINT32), FLOAT32.mantissa_bits - element.mantissa_bits
+    if element is FLOAT8_E5M2 and target().converts_half:
+        # It is a float16's high byte. Adding a number whose last place is its own has the adder round it first.
+        least, most = ((FLOAT32.bias + power) << 23 for power in (1 - element.bias, 1 + element.bias))
+        aligner = (minimum(maximum(bits & FLOAT32.highest_code, least), most) + (dropped << 23 | 1 << 22)).view(FLOAT32)
+        rounded = (((value + aligner) - aligner).view(UINT32) | (bits & (1 << 31))).view(FLOAT32)
+        return convert(_narrow(rounded, FLOAT16).view(UINT16) >> 8, element.unsigned).view(element)
     half_to_even = ((bits >> dropped) & 1) + ((1 << (dropped - 1)) - 1)
     if element is BFLOAT16:
         return convert(select(is_nan(value), 0x7FC00000, bits + half_to_even) >> 16, UINT16).view(element)
