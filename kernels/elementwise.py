@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from kernels.elements import BFLOAT16, BOOL, INT32, Element
 from kernels.jit.functions import UserFunction
 from kernels.jit.routine import Task
-from kernels.odometer import coalesced, groups_of, memory_order, table_of, turn_forward, volume, walk
+from kernels.odometer import coalesced, groups_of, memory_order, table_of, take, turn_forward, volume, walk
 from kernels.operators.base import ACCUMULATORS
 from kernels.vector import (
     CACHE_LINE,
@@ -170,7 +170,7 @@ def plan_elementwise(
     cut = min(row[0], 256 if crossing else cut)
     axes[place] = [groups_of(row[0], cut), cut] + [stride * cut for stride in row[2:]]
     if crossing:  # a transposed operand: finish with its cache lines before moving along the row
-        axes.append(axes.pop(crossing[-1]))
+        axes.append(take(axes, crossing[-1]))
     places, per_task = volume(axes), max(1, TASK_BYTES // (cut * item_bytes))
     table = [row[0], cut, places, per_task] + row[2:] + start[2:] + counts + table_of(axes, len(strides) + 1)
     return table, groups_of(places, per_task), row[2:]

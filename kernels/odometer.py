@@ -44,6 +44,15 @@ def coalesced(axes: list[Axis]) -> list[Axis]:
     return merged
 
 
+def take(axes: list[Axis], index: int) -> Axis:
+    """`axes.pop(index)`, which in Numba leaves a stale reference behind for the next `append` to free."""
+    axis = axes[index]
+    for place in range(index, len(axes) - 1):
+        axes[place] = axes[place + 1]
+    axes.pop()
+    return axis
+
+
 def turn_forward(axes: list[Axis], lead: int, start: Axis) -> None:
     """Reverse each axis whose item at `lead` is negative, so that it may join its neighbours and needs no shuffles.
 

@@ -84,7 +84,7 @@ class Memo:
         result, prepared, arrays, any_layout = done
         if len(arrays) == len(given) and all(map(operator.is_, arrays, given)):
             self._count_entry()
-            node[NotImplemented if any_layout else layout] = prepared
+            node.setdefault(NotImplemented if any_layout else layout, prepared)  # another thread may be using it
         return result
 
 

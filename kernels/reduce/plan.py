@@ -6,7 +6,7 @@ arithmetic in the subset of Python that Numba compiles, because calls inside `@n
 
 from typing import Any, NamedTuple
 
-from kernels.odometer import Axis, coalesced, groups_of, memory_order, table_of, turn_forward, volume
+from kernels.odometer import Axis, coalesced, groups_of, memory_order, table_of, take, turn_forward, volume
 from kernels.operators.base import ACCUMULATORS
 from kernels.vector.memory import PREFETCH_BYTES
 
@@ -207,7 +207,7 @@ def _along(kept: list[Axis], folded: list[Axis], start: Axis, traits: Traits) ->
     piece = piece_length(elements, traits.item_bytes, results)
     # Rows too short to fill a vector give way to a longer axis. A piece then takes them all, so memory is read once.
     short = folded[-1][0] if traits.commutative and folded[-1][0] < 16 else 1
-    row = folded.pop(_longest(folded) if short > 1 else len(folded) - 1)
+    row = take(folded, _longest(folded) if short > 1 else len(folded) - 1)
     cut_length = min(row[0], max(1, piece // min(short, volume(folded))))
     lines, lines_per_piece, cuts = volume(folded), max(1, piece // cut_length), groups_of(row[0], cut_length)
     pieces = cuts * groups_of(lines, lines_per_piece)
@@ -269,7 +269,7 @@ def _across(
     row = unit if cell == 1 else folded.pop()
     # Runs go down the innermost axis, unless it is so short that they would do little but update their totals.
     level = _longest(folded) if folded and traits.commutative and folded[-1][0] < _STREAMS else len(folded) - 1
-    down = folded.pop(level) if folded else unit
+    down = take(folded, level) if folded else unit
     folds = 1 if channels > 1 else _folds(kept[-1], down, lanes, traits)
     place = len(kept) - 1
     meagre = (kept[-1][0] * folds < 8 and down[0] <= 32) or (kept[-1][0] < 8 and kept[-1][0] * elements <= 128)

@@ -111,8 +111,8 @@ def _narrow(value: Value, element: Element) -> Value:
     if element is FLOAT8_E5M2 and target().converts_half:
         # It is a float16's high byte. Adding a number whose last place is its own has the adder round it first.
         least, most = ((FLOAT32.bias + power) << 23 for power in (1 - element.bias, 1 + element.bias))
-        aligner = (minimum(maximum(bits & FLOAT32.highest_code, least), most) + (dropped << 23 | 1 << 22)).view(FLOAT32)
-        rounded = (((value + aligner) - aligner).view(UINT32) | (bits & (1 << 31))).view(FLOAT32)
+        coarse = (minimum(maximum(bits & FLOAT32.highest_code, least), most) + (dropped << 23 | 1 << 22)).view(FLOAT32)
+        rounded = (((value + coarse) - coarse).view(UINT32) | (bits & (1 << 31))).view(FLOAT32)
         return convert(_narrow(rounded, FLOAT16).view(UINT16) >> 8, element.unsigned).view(element)
     half_to_even = ((bits >> dropped) & 1) + ((1 << (dropped - 1)) - 1)
     if element is BFLOAT16:
