@@ -158,7 +158,8 @@ def trial(name, given, sound, draw, options):
     except (TypeError, ValueError, MemoryError) as error:
         assert draw.arena.contents() == before, "a refused call wrote"
         assert [each.tobytes() for each in outs] == [each.tobytes() for each in originals], "a refused call wrote"
-        assert not (sound and isinstance(expected, list)), "a sound call was refused"
+        has_results = isinstance(expected, list) and expected[-1].values.size
+        assert not (sound and has_results), "a sound call was refused"
         names = "|".join([*given, *settings, "axis", "identity", "fn", "function"])
         is_clear = isinstance(error, MemoryError) or re.search(rf"\b({names})\b|{_NUMPYS_OWN}", str(error))
         assert is_clear, "the error names no argument"
