@@ -63,7 +63,16 @@ def test_only_the_vector_layer_and_the_compiler_touch_llvm():
 
 
 def test_each_library_has_its_private_interfaces_used_in_one_place():
-    documented = {"numba", "numba.extending", "numpy", "numpy.typing", "ml_dtypes", "dask.array", "dask.array.overlap"}
+    documented = {
+        "numba",
+        "numba.extending",
+        "numpy",
+        "numpy.typing",
+        "numpy.lib.stride_tricks",
+        "ml_dtypes",
+        "dask.array",
+        "dask.array.overlap",
+    }
     private = {
         (library, module)
         for module, names in IMPORTS.items()

@@ -1,5 +1,6 @@
 """The calls inside `@njit`. The reference is the Python call, bit for bit, so any drift between the two shows here."""
 
+import inspect
 import re
 import sys
 import textwrap
@@ -11,6 +12,7 @@ import pytest
 from numba import TypingError
 
 import dispatch
+from kernels.njit import planners
 from tests.plans import PLANS
 from tests.support import INTEGERS, LAYOUTS, assert_identical, guarded, pick, run_python, sample
 
@@ -117,6 +119,7 @@ def test_all_axes_in_any_layout(rng, op, skipna):
 
 
 def test_ddof_and_dtype(rng):
+    assert not agree(jit(lambda x: dispatch.reduce(x, "var", 0)), np.asfortranarray(sample(rng, (266, 6, 17), "u2")))
     compiled = jit(lambda x, ddof: dispatch.reduce(x, "std", 0, ddof=ddof, dtype=np.float64))
     for x in (*arrays(rng, "f4", 2, 20, [LAYOUTS["c"]]), np.empty((0, 3), "f4")):
         agree(compiled, x, 1.5)
@@ -181,6 +184,19 @@ def test_combine(rng, op, dtype):
         combined(general, square, place)
     assert agree(compiled, line[:5], line[5:9])
     assert agree(general, np.lib.stride_tricks.as_strided(line, (3, 2), (0, line.itemsize)), square[:3, :2])
+
+
+def test_combine_with_a_transposed_source(rng):
+    compiled = jit(lambda x: dispatch.combine(np.zeros(x.shape, x.dtype), x, "max"))
+    assert not agree(compiled, np.asfortranarray(sample(rng, (17, 19, 9), "i1")))
+
+
+def test_no_planner_pops_by_index():
+    """Numba's `pop(index)` leaves a stale pointer, which the next `append` frees while its list is still in use."""
+    calls = [planners.reduction, planners.combination, planners.scan, planners.rolling]
+    sources = {inspect.getsource(each) for planner in calls for each in planners.called_by(planner)}
+    assert len(sources) > 20
+    assert [source for source in sources if re.search(r"\.pop\((?!\))|\bdel ", source)] == []
 
 
 @pytest.mark.parametrize(
