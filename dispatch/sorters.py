@@ -12,6 +12,7 @@ from dispatch.selection import Settings
 from dispatch.threads import job
 from kernels.elements import FLOAT64, INT16, INT32, INT64
 from kernels.jit import quicksort
+from kernels.jit.entry import SHARE_BYTES
 from kernels.jit.routine import Routine
 from kernels.odometer import groups_of
 from kernels.order import chunks, counting, merging, surveys, tallies
@@ -145,8 +146,6 @@ class NaturalSorter(Sorter):
 
     def _chunk_length(self, length: int, longest: int) -> int:
         """Ties keep their order, so the result does not depend on the chunks and they can follow the threads."""
-        if length < _SHARE_FROM:
-            return length
         sharers = min(self.settings.threads, 2 * length // _SHARE_FROM)
         count = sharers * groups_of(length, sharers * longest)
         half = piece_length(length, self.ordering) // 2
@@ -187,18 +186,19 @@ class NaturalSorter(Sorter):
         return (high - low >> shared) + 1, low, shared
 
     def counted(self, out: Array, x: Array, length: int, trend: int) -> bool:
-        if trend & surveys.HAS_TWINS and self._count(self.tally_sort, out, x, tallies.TABLE_ROW):
+        chunk = length if length < _SHARE_FROM else self._chunk_length(length, _LONGEST_CHUNK)
+        tallied = chunk if self.indexed or x.nbytes >= SHARE_BYTES else length  # a tally is about as quick as a copy
+        if trend & surveys.HAS_TWINS and self._count(self.tally_sort, out, x, tallied, tallies.TABLE_ROW):
             return True
         if length < self.counts_from:
             return False
-        chunk = self._chunk_length(length, _LONGEST_CHUNK)
         binning = self._binning(x, self.stride, length, chunk)
         are_few = binning[0] <= max(256, min(counting.MOST_BINS, chunk // self.per_bin))
-        return are_few and self._count(self.counting_sort, out, x, binning[0], *binning)
+        return are_few and self._count(self.counting_sort, out, x, chunk, binning[0], *binning)
 
-    def _count(self, kernel: Kernel, out: Array, x: Array, row: int, *binning: int) -> bool:
+    def _count(self, kernel: Kernel, out: Array, x: Array, chunk: int, row: int, *binning: int) -> bool:
         """Take the `counting.Steps`, unless one gives up."""
-        chunk = self._chunk_length(length := len(x), _LONGEST_CHUNK)
+        length = len(x)
         count, work = groups_of(length, chunk), length * MERGE_COST
         table = np.empty((count + 1) * row, _INDEX)
         for first, tasks in ((0, count), (count, 1), (count + 1, count)) if count > 1 else ((0, 1),):

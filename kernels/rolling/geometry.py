@@ -150,8 +150,10 @@ def plan_rolling(
             period, length = length, length * outer.pop()[0]
         segment_rows = _cut_stream(volume(outer), length, window, task_elements)
         tile_rows = window // stream_lanes
-        tile_vectors = tile_rows * stream_lanes // lanes
-        scratch_vectors = 4 * tile_vectors + (groups_of(tile_rows, chunk) + 1) * total_registers * stream_lanes // lanes
+        states = 2 * tile_rows + (4 * chunk if tile_rows > chunk else 0)  # each with a register for its count
+        tile_vectors, registers = 0, stream_lanes // lanes
+        totals = (groups_of(tile_rows, chunk) + 1) * total_registers * registers
+        scratch_vectors = states * (registers + counted) + totals
     else:
         if (
             method == ALONG

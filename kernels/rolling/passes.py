@@ -63,6 +63,10 @@ class Records:
     def __add__(self, index: Operand) -> "Records":
         return Records(self.start.plus_bytes(index * self._size), self._like)
 
+    def unless(self, condition: Value, other: "Records") -> "Records":
+        """These records, or the `other` ones if `condition` holds."""
+        return Records(Pointer.at(select(condition, other.start.address, self.start.address), UINT8), self._like)
+
     def _fields(self, index: Operand) -> Callable[[Value], Pointer]:
         record, offset = self.start.plus_bytes(index * self._size), 0
 

@@ -28,7 +28,6 @@ from kernels.vector import (
     constant,
     convert,
     either,
-    give,
     is_nan,
     loop,
     maximum,
@@ -74,6 +73,9 @@ class _Leaving:
 
     def __getitem__(self, row: Value) -> State:
         return self.wholes[row]
+
+    def unless(self, condition: Value, other: "_Leaving") -> "_Leaving":
+        return _Leaving(self.wholes.unless(condition, other.wholes), self.rests.unless(condition, other.rests))
 
 
 class _Vectors(Column):
@@ -163,13 +165,16 @@ class _Segment:
 
 
 def _slide(chunks: _StateChunks, geometry: Geometry, scratch: Pointer, segment: _Segment) -> None:
-    window, stretches, wholes = geometry.tile_rows, _Stretches(chunks, geometry.window), Records(scratch, chunks.empty)
-    leaving = _Leaving(wholes, wholes + window)
-    for row in loop(0, 2 * window):
+    window, chunk, stretches = geometry.tile_rows, chunks.statistic.chunk, _Stretches(chunks, geometry.window)
+    wholes, first_rows = Records(scratch, chunks.empty), minimum(window, chunk)
+
+    def rows_at(start: Operand, count: Operand) -> _Leaving:
+        return _Leaving(wholes + start, wholes + (start + count))
+
+    leaving = rows_at(0, first_rows)
+    for row in loop(0, 2 * first_rows):
         wholes[row] = chunks.empty
-        with when(chunks.is_stopped(), likely=False):
-            give(0)
-    with when(window <= chunks.statistic.chunk):
+    with when(window <= chunk):
         step = select(window <= _MOST_DELAYS, 1, window)
         most = _TILE_ROWS // step * step
         for first in loop(0, segment.rows, most):
@@ -184,13 +189,16 @@ def _slide(chunks: _StateChunks, geometry: Geometry, scratch: Pointer, segment: 
                     results[row] = chunks.result(chunks.empty, state.value, row)
                 for row in loop(0, select(window <= _MOST_DELAYS, 0, rows), window):
                     chunks.slide(leaving, _Entering(values + row, stretches, leaving), results + row, window, None)
-    with when(window > chunks.statistic.chunk):
-        blocks = Blocks(chunks, Records((wholes + 2 * window).start, chunks.no_total), window, 1)
+    with when(window > chunk):
+        # The first block follows an empty chunk over and over, and rows that will never leave go to a spare one.
+        spare, ring = rows_at(2 * chunk, chunk), rows_at(4 * chunk, window)
+        blocks = Blocks(chunks, Records((ring.rests + window).start, chunks.no_total), window, 1)
 
         def columns(row: Value, rows: Value) -> Iterator[tuple[Any, ...]]:
-            left = leaving + blocks.place.value
+            place = ring + blocks.place.value
+            old, new = place.unless(row < window, leaving), place.unless(row + window >= segment.rows, spare)
             for values, results in segment.tile(row, rows):
-                yield 0, left, _Entering(values, stretches, left), results
+                yield 0, old, _Entering(values, stretches, new), results
 
         blocks.clear(all_chunks=True)
         blocks.advance(segment.rows, columns, None)
