@@ -1,6 +1,6 @@
 """Moving statistics along one axis."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from dispatch.operands import checked_ddof
 from dispatch.operators import OperatorLike, resolve
 from dispatch.outputs import Outputs
 from dispatch.selection import current
-from dispatch.sliding import Run, nothing, runner
+from dispatch.sliding import for_shorter_series, nothing, runner
 from kernels.elements import element_of
 from kernels.odometer import memory_order
 from kernels.rolling.geometry import ONE_SEGMENT, STREAM, Geometry, plan_rolling
@@ -75,22 +75,14 @@ def rolling(
     run = runner(plan.tasks, work_bytes, plan.scratch_bytes, settings.threads, routine)
     words = np.array(plan.words, np.int64)
     if out is None and x.ndim == 1 and plan.method == STREAM and window <= len(x) < ONE_SEGMENT:
-        return repeatable(_for_any_short_series(run, words, x.strides, result.dtype, window), x, any_layout=True)
+        lengths = range(window, ONE_SEGMENT)
+        call = for_shorter_series(run, partial(_shortened, words), x.strides, lengths, lengths[-1], result.dtype, ddof)
+        return repeatable(call, x, any_layout=True)
     return outputs.filled_by(run, (x,), out, 0, words, ddof)
 
 
-def _for_any_short_series(
-    run: Run, words: Array, strides: tuple[int, ...], result: np.dtype[Any], window: int
-) -> Callable[[Array], Any]:
-    """Ragged series would otherwise each need a plan, which costs many times their work."""
-    field = Geometry._fields.index("length")
-
-    def call(x: Array) -> Any:
-        if x.strides != strides or not window <= (length := len(x)) < ONE_SEGMENT:
-            return NotImplemented
-        own = words.copy()
-        own[field] = length
-        run(x, out := np.empty(length, result), 0, own, 0.0)
-        return out
-
-    return call
+def _shortened(words: Array, fewer: int) -> Array:
+    """The plan for a series that is `fewer` elements shorter than the longest of one segment."""
+    own = words.copy()
+    own[Geometry._fields.index("length")] = ONE_SEGMENT - 1 - fewer
+    return own

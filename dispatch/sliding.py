@@ -1,7 +1,8 @@
-"""What `reduce_window` and `rolling` share: scratch memory, and stopping in the middle of a huge window."""
+"""What `reduce_window` and `rolling` share: scratch memory, stopping inside a huge window, and ragged series."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -49,3 +50,27 @@ def runner(tasks: int, work_bytes: int, scratch_bytes: int, threads: int, routin
     if words := shared_bytes(scratch_bytes, workers) // 8:
         return lambda x, result, _, plan, last: run(x, result, np.empty(words), plan, last)
     return run
+
+
+def for_shorter_series(
+    run: Run,
+    plan_for: Callable[[int], Array],
+    strides: tuple[int, ...],
+    lengths: range,
+    most_results: int,
+    result: np.dtype[Any],
+    last: Any,
+) -> Callable[[Array], Any]:
+    """A call for 1-d arrays of any of these `lengths`, given `plan_for(how much shorter than the longest)`.
+
+    Ragged series would otherwise each be checked and planned, which costs many times their work.
+    """
+    plan_for, longest = lru_cache(maxsize=1024)(plan_for), lengths[-1]
+
+    def call(x: Array) -> Any:
+        if x.strides != strides or (length := len(x)) not in lengths:
+            return NotImplemented
+        run(x, out := np.empty(most_results - (longest - length), result), 0, plan_for(longest - length), last)
+        return out
+
+    return call

@@ -17,7 +17,7 @@ from dispatch.operators import OperatorLike, resolve
 from dispatch.outputs import Outputs
 from dispatch.reduction import reduce
 from dispatch.selection import current
-from dispatch.sliding import Run, are_huge, nothing, runner
+from dispatch.sliding import Run, are_huge, for_shorter_series, nothing, runner
 from dispatch.sweeps import checked_sweeps
 from kernels.elements import FLOAT64, Element, element_of
 from kernels.jit.routine import Routine
@@ -36,6 +36,7 @@ Padding = int | Literal["valid", "same"] | Sequence[int | Sequence[int]]
 _OPS = ("max", "min", "absmax", "sum", "mean")
 # Windows that need a tile this large, and cover x no more than this often, are reduced one by one where they lie.
 _LARGE_TILE, _FEW_READS = 1 << 20, 8
+_MOST_LANES = 128  # with more results than this, a series takes the same kernel at any length
 _MOST_DIMENSIONS = 64  # NumPy's limit
 _WARY_CALLS = 16  # after a NaN or -0.0 has spoilt a hasty run, this many go straight to the exact kernel
 # Scratch memory grows with a window's extent, padding included. It may reach the larger of these for each thread.
@@ -139,6 +140,13 @@ def reduce_window(
         )
     run_of = partial(runner, layout.tasks, layout.work_bytes, layout.scratch_bytes, settings.threads)
     run = _hastily(run_of(hasty), partial(run_of, routine)) if hasty and fill is None else run_of(routine)
+    is_series = x.ndim == 1 and type(strides) is int and strides == 1 and out is None
+    shortened = layout.shortener() if is_series and isinstance(layout, Layout) else None
+    if shortened and len(x) >= (shortest := sweeps[0].span + _MOST_LANES):
+        call = for_shorter_series(
+            run, shortened, x.strides, range(shortest, len(x) + 1), shape[0], result.dtype, filler
+        )
+        return repeatable(call, x, any_layout=True)
     if any(firsts):
         run = partial(_from_cell, tuple([slice(first, None) for first in firsts]), run)
     return outputs.filled_by(run, (x,), out, 0, layout.program, filler)

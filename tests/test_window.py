@@ -274,6 +274,24 @@ def test_dtype_and_out():
     assert_identical(reduce_window(x, "min", 9, padding="same", out=x), expected)
 
 
+@pytest.mark.parametrize(
+    ("op", "window", "padding", "options"),
+    [
+        ("max", 3, (1, 1), {}),
+        ("sum", 31, (0, 0), {"dilation": 2}),
+        ("mean", 100, (70, 300), {"count_include_pad": False}),
+        ("mean", 12, (400, 9), {"mode": "reflect"}),
+        ("min", 9, (4, 4), {"mode": "wrap"}),
+    ],
+)
+def test_ragged_series_share_a_plan_and_keep_their_bits(op, window, padding, options):
+    x = sample(np.random.default_rng(15), 9000, np.float32, specials=0.001)
+    for view in (x[:900], x[:300], x[:1500], x[:1499], x[:229], x[:131], x[:110], x, x[:777], x[:800:2], x[:501]):
+        check(view, op, window, 1, padding, **options)
+        actual = reduce_window(view, op, window, 1, [padding], **options)
+        assert_identical(actual, reduce_window(view, op, window, 1, [padding], **options, out=np.empty_like(actual)))
+
+
 def test_plans_do_not_confuse_equal_arguments():
     x = np.full(2, -1.0)
     for fill in (0.0, -0.0, 0):

@@ -1,9 +1,9 @@
 """Choosing the tiles of a window call, and writing its program."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from kernels.odometer import groups_of
 from kernels.vector import CACHE_LINE
 from kernels.window.folds import Fold
 from kernels.window.passes import Schedule
-from kernels.window.program import MODES, STORED_TAPS, Axis, Head, Sweep
+from kernels.window.program import MODES, STORED_TAPS, Axis, Head, Pass, ResultRow, Sweep
 
 # A tile grows past each of these sizes in bytes only while a doubling saves that share of the work. They stand for the
 # first and second levels of cache.
@@ -147,6 +147,15 @@ class Layout:
             moves = np.arange(outputs[outer])[:, None] * (math.prod(rooms[outer + 1 :]), steps[outer])
             rows = (rows[:, None] + moves).reshape(-1, 2)
         return rows, math.prod(outputs[axis:])
+
+    def shortener(self) -> Callable[[int], NDArray[np.int64]] | None:
+        """For one tile along one axis with a stride of 1: the program for an axis that is so many cells shorter."""
+        if self._counts != [1] or self._sweeps[0].stride != 1:
+            return None
+        lengths: list[Any] = [(Head, ["result_length"]), (Axis, ["outputs", "extent", "length"])]
+        lengths += [(Pass, ["length"])] * len(self._schedule.passes) + [(ResultRow, [])]
+        program, follows = self.program, np.array([name in some for kind, some in lengths for name in kind._fields])
+        return lambda fewer: program - follows * fewer
 
     @cached_property
     def program(self) -> NDArray[np.int64]:
