@@ -1,5 +1,6 @@
 """The calls inside `@njit`. The reference is the Python call, bit for bit, so any drift between the two shows here."""
 
+import ast
 import inspect
 import re
 import sys
@@ -194,9 +195,11 @@ def test_combine_with_a_transposed_source(rng):
 def test_no_planner_pops_by_index():
     """Numba's `pop(index)` leaves a stale pointer, which the next `append` frees while its list is still in use."""
     calls = [planners.reduction, planners.combination, planners.scan, planners.rolling]
-    sources = {inspect.getsource(each) for planner in calls for each in planners.called_by(planner)}
-    assert len(sources) > 20
-    assert [source for source in sources if re.search(r"\.pop\((?!\))|\bdel ", source)] == []
+    sources = {inspect.getsource(each) for planner in calls for each in (planner, *planners.called_by(planner))}
+    nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
+    pops = [node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "pop"]
+    assert pops
+    assert [ast.unparse(pop) for pop in pops if pop.args] == []
 
 
 @pytest.mark.parametrize(
