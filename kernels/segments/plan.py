@@ -78,7 +78,7 @@ def plan_segments(
     if loop == ROWS and segments <= FEW_SEGMENTS and rows > 1 and lie_end_to_end(others, shape[axis], strides, axis):
         loop, tile = SHORT_ROWS, rows
     # A segment that takes one step, as most then do, costs no mispredicted branch.
-    while lanes < most_row_lanes and lanes * segments < 2 * covered:
+    while lanes < most_row_lanes and lanes * segments < 1.4 * covered:
         lanes *= 2
     tracks, row_bytes = volume(others[:-1]) * groups_of(columns, tile), tile * item_bytes
     pieces = min(segments, groups_of(weight * row_bytes, task_bytes))
