@@ -17,7 +17,7 @@ from dispatch.threads import job
 from kernels.elements import element_of
 from kernels.elementwise import NAMES, Operands, elementwise, plan_elementwise
 from kernels.jit.routine import Routine
-from kernels.segments.tracks import with_length
+from kernels.odometer import with_length
 from kernels.vector import Access
 
 _SHORT_ROW_BYTES = 2048

@@ -18,10 +18,9 @@ from dispatch.threads import job
 from kernels.elements import INT64, Element, element_of
 from kernels.jit.functions import UserFunction
 from kernels.jit.routine import Routine
-from kernels.odometer import groups_of
+from kernels.odometer import groups_of, rounded_length
 from kernels.scan.cuts import KEYED
 from kernels.segments.keys import WORD_BITS, keys_in_a_task, list_runs, mark_runs
-from kernels.segments.tracks import rounded_length
 from kernels.vector import Access
 
 Equality = Callable[[Any, Any], Any]

@@ -16,16 +16,16 @@ from dispatch.outputs import Outputs
 from dispatch.selection import Settings, current
 from dispatch.threads import job
 from kernels.elements import FLOAT64, Element, element_of
+from kernels.odometer import rounded_length, with_length
 from kernels.operators import Reducer
 from kernels.reduce.totals import Outcome
 from kernels.scan.assignment import Scan
 from kernels.scan.choice import scan_routine, traits_of
 from kernels.scan.plan import plan_scan
-from kernels.segments.tracks import rounded_length, with_length
 from kernels.vector import Access, each, leaves
 
 SCANS = ("sum", "prod", "min", "max", "last")
-_SHORT_VECTOR = 1 << 17  # no longer one is a single task
+_SHORT_VECTOR = 1 << 17  # a longer vector always takes several tasks, and so needs a plan of its own
 _TINY_VECTOR = 2000  # too little work to release the GIL for
 
 
@@ -100,7 +100,12 @@ def segment_scan(
     def cut(length: int) -> Cutting:
         (array,), positions = positions_in(offsets, None, length)
         check, numbers = positions.checker(current()), positions.numbers
-        return Cutting(accesses_of(positions.layouts)[0], array, lambda array: check(array, array) and numbers)
+
+        def read(offsets: Array) -> tuple[int, ...]:
+            check(offsets, offsets)
+            return numbers
+
+        return Cutting(accesses_of(positions.layouts)[0], array, read)
 
     return cut_scan(x, op, axis, cut, bool(exclusive), False, bool(skipna), initial, dtype, out)
 
@@ -215,9 +220,8 @@ def cut_scan(
     reducer, outputs, run, relay_bytes = _for_shape(shape, strides, *options)
     seeds = () if seed is None else scalars_of(seed, reducer.result, "identity" if initial is None else "initial")
     if arrays[0] is x and read is out is None and x.strides == (x.itemsize,) and 0 < len(x) <= _TINY_VECTOR:
-        return repeatable(
-            _of_any_length(_prepare((_TINY_VECTOR,), strides, *options), x.strides, seeds), x, any_layout=True
-        )
+        tiny = _prepare((_TINY_VECTOR,), strides, *options)
+        return repeatable(_of_any_length(tiny, x.strides, seeds), x, any_layout=True)
     if not (read or relay_bytes):
         return outputs.filled_by(run, arrays, out, 0, *seeds)
     count = len(arrays)

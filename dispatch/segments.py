@@ -27,13 +27,12 @@ from dispatch.reduction_plans import prepare
 from dispatch.selection import Settings, current
 from dispatch.threads import job
 from kernels.elements import Element, element_of
-from kernels.odometer import memory_order
+from kernels.odometer import memory_order, rounded_length, with_length
 from kernels.operators import OPERATORS
 from kernels.reduce.totals import Outcome
 from kernels.segments.offsets import INVALID
 from kernels.segments.plan import plan_segments
 from kernels.segments.reduce import Segmented, segments_routine
-from kernels.segments.tracks import rounded_length, with_length
 from kernels.vector import each, leaves
 
 _ONLY: dict[Any, int] = {"first": 0, "last": -1}
@@ -66,11 +65,8 @@ def segment_reduce(
     array([3, 1])
     """
     if needs_converting(x, offsets):
-        x, offsets, ends = (
-            as_array(x),
-            as_positions(offsets, "offsets"),
-            ends if ends is None else as_positions(ends, "ends"),
-        )
+        x, offsets = as_array(x), as_positions(offsets, "offsets")
+        ends = None if ends is None else as_positions(ends, "ends")
         return segment_reduce(
             x, op, offsets, ends, axis=axis, skipna=skipna, initial=initial, ddof=ddof, dtype=dtype, out=out
         )
@@ -78,13 +74,10 @@ def segment_reduce(
     ddof = checked_ddof(ddof, reduction.op)
     check_initial(initial, reduction.op)
     cutters, positions = positions_in(offsets, ends, reduction.shape[reduction.axis])
-    seeds, check, first, last = (
-        reduction.seeds(op, initial),
-        positions.checker(current()),
-        len(arrays),
-        len(arrays + cutters) - 1,
-    )
-    outputs, kernels = reduction.outputs(positions.segments), dict[tuple[int, bool], Kernel]()
+    seeds, check = reduction.seeds(op, initial), positions.checker(current())
+    outputs = reduction.outputs(positions.segments)
+    first, last = len(arrays), len(arrays + cutters) - 1  # the cutters' places among what `run` is given
+    kernels: dict[tuple[int, bool], Kernel] = {}
     if out is not None:  # bad offsets would give it the wrong shape, and are the better complaint
         check(cutters[0], cutters[-1])
 

@@ -1,6 +1,7 @@
 """Walking any number of axes in a kernel, from a table that says what a step along each one adds."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from kernels.vector import Operand, Pointer, Value, Var, loop, minimum, repeat, when
 
@@ -10,6 +11,19 @@ Axis = list[int]  # its length, then what one step adds to each of the walk's co
 def groups_of(count: int, size: int) -> int:
     """How many groups of `size` cover `count`."""
     return -(-count // size)
+
+
+def rounded_length(length: int) -> int:
+    """At most a quarter more. Planning takes longer than a small call does, so like lengths share a plan."""
+    step = 1 << max(0, length.bit_length() - 3)
+    return groups_of(length, step) * step
+
+
+def with_length(table: Any, length: int) -> Any:
+    """A copy of a kernel's table, as an array, for a shorter `length`: the table's first word."""
+    own = table.copy()
+    own[0] = length
+    return own
 
 
 def table_of(axes: list[Axis], counters: int) -> list[int]:

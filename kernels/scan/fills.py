@@ -1,27 +1,17 @@
 """A forward fill, at half the cost of the general `Last`."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
-from kernels.elements import Element
-from kernels.operators import Monoid, Reducer
+from kernels.operators import Reducer
 from kernels.operators.extremes import Last
 from kernels.vector import Value, constant, is_nan, select
 
 
 @dataclass(frozen=True)
-class _Fill(Monoid):
+class _Fill(Last):
     """The last float that is not NaN. NaN itself says that there is none, so a total needs no flag."""
-
-    commutative: ClassVar[bool] = False
-    exact: ClassVar[bool] = True
-    idempotent: ClassVar[bool] = True
-
-    @property
-    def result(self) -> Element:
-        return self.element
 
     def identity(self) -> Value:
         return constant(np.nan, self.element)

@@ -60,19 +60,6 @@ def table_for(header: Header, lane_strides: list[int], row_strides: list[int], o
     return list(header) + lane_strides + row_strides + table_of(coalesced(axes), len(row_strides) + 2)
 
 
-def rounded_length(length: int) -> int:
-    """At most a quarter more. Planning takes longer than a small call does, so like lengths share a plan."""
-    step = 1 << max(0, length.bit_length() - 3)
-    return groups_of(length, step) * step
-
-
-def with_length(table: Any, length: int) -> Any:
-    """A copy of a kernel's table, an array that starts with a length, for a shorter one."""
-    own = table.copy()
-    own[0] = length
-    return own
-
-
 class Track(NamedTuple):
     """Where a track starts in the input and in the output, and how many columns or short rows it has."""
 
