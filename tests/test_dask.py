@@ -239,3 +239,9 @@ def test_a_cluster_of_two_processes():
 def test_an_empty_array_with_long_axes():
     x = da.ones((1019, 662, 0), chunks=(340, 221, 1))
     assert dispatch.scan(x, "sum", 1).compute().shape == dispatch.rolling(x, "sum", 7, 2).compute().shape == x.shape
+
+
+def test_an_added_operator_is_not_merged_by_guesswork(monkeypatch):
+    monkeypatch.setitem(OPERATORS, "tally", OPERATORS["count"])
+    with pytest.raises(ValueError, match="op='tally' has no way to merge"):
+        dispatch.reduce(da.ones(4, chunks=2), "tally")

@@ -83,7 +83,7 @@ def test_each_library_has_its_private_interfaces_used_in_one_place():
         (found, module) for module in SOURCES for found in re.findall(r"\b(numba|np|da)\.(?:core|_)", SOURCES[module])
     }
     assert private == {
-        ("numba", "kernels.jit.backend"),
+        *(("numba", module) for module in SOURCES if module.startswith("kernels.jit.backend")),
         ("numpy", "kernels.jit.cpython"),
         ("dask", "dispatch.dask_arrays.folds"),
     }

@@ -13,6 +13,7 @@ import pytest
 from numba import TypingError
 
 import dispatch
+from kernels.jit.fingerprint import leads_to
 from kernels.njit import planners
 from tests.plans import PLANS
 from tests.support import INTEGERS, LAYOUTS, assert_identical, guarded, pick, run_python, sample
@@ -332,6 +333,21 @@ def test_arrays_that_numba_takes_for_plain_ones_are_refused(function, wrap, tmp_
     for swapped in (LAYOUTS["swapped"](x), mapped.view(x.dtype.newbyteorder())):
         with pytest.raises((TypeError, TypingError), match=r"byte-swapped|>f4"):
             compiled(wrap(swapped))
+
+
+def test_looking_for_calls_runs_no_code_of_other_objects():
+    class Touchy(type(sys)):
+        def __getattribute__(self, name):
+            raise AssertionError(name)
+
+    module, proxy = Touchy("module"), type("Proxy", (), {"__getattribute__": Touchy.__getattribute__})()
+
+    def unrelated():
+        return module.name, proxy, unrelated, np.sum, filled_later
+
+    assert not leads_to(unrelated, [dispatch.reduce])
+    filled_later = peak
+    assert leads_to(unrelated, [dispatch.reduce])
 
 
 def test_only_functions_that_make_a_call_are_guarded():

@@ -215,7 +215,9 @@ _SUMMARIES = {
     **dict.fromkeys(("sum", "count"), _Sum),
     **dict.fromkeys(("var", "std"), _Variance),
     **dict.fromkeys(("argmin", "argmax"), Position),
+    **dict.fromkeys(("min", "max", "minmax", "absmax", "first", "last"), Summary),
     "mean": _Mean,
+    "prod": _FloatProduct,
 }
 
 
@@ -223,7 +225,9 @@ def summary_for(op: str | Operator, natural: Any, wanted: Any, axes: tuple[int, 
     """The summary for `op`, given empty results of the call without its `dtype=` and with it."""
     if isinstance(op, Operator):
         return Custom(op, axes, takes_tuples=isinstance(natural, tuple), **options)
+    if op not in _SUMMARIES:
+        raise ValueError(f"op={op!r} has no way to merge the chunks of a Dask array; pass x.compute()")
     before, after = (element_of(as_tuple(results)[0].dtype) for results in (natural, wanted))
-    kind = (_FloatProduct if after.is_float else _IntegerProduct) if op == "prod" else _SUMMARIES.get(op, Summary)
+    kind = _IntegerProduct if op == "prod" and not after.is_float else _SUMMARIES[op]
     widens = kind is not Summary and after.is_float and (after.bits == 64 or not before.is_float)
     return kind(op, axes, wide=np.float64 if widens else None, **options)

@@ -9,7 +9,7 @@ from dispatch.elementwise import combine
 from dispatch.reduction import reduce
 from dispatch.rolling import rolling
 from dispatch.scans import scan
-from kernels.jit import backend
+from kernels.jit.backend import rewrites
 from kernels.jit.fingerprint import leads_to
 
 _CALLS = (reduce, combine, scan, rolling)
@@ -39,4 +39,4 @@ def _guards_for(function: Callable[..., Any]) -> Any:
 
 for _function in _CALLS:
     _register(_function)
-backend.guard_functions(_guards_for)
+rewrites.guard_functions(_guards_for)

@@ -9,24 +9,30 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from dispatch.elementwise import combine
 from dispatch.njit.arguments import Arguments
+from dispatch.reduction import reduce
+from dispatch.rolling import rolling
+from dispatch.scans import scan
 from kernels.njit.guards import LostError
 
+_CALLS: dict[str, Any] = {"reduce": reduce, "combine": combine, "scan": scan, "rolling": rolling}
 _WRITTEN = ("dst", "out")
 
 
 class Refusal(Exception):
     """Raised by compiled code. Python makes the exception, which repeats the call on stand-ins and so raises another.
 
-    `call` is from `describe`, and `outline` from the intrinsic that `kernels.jit.intrinsics.emitted` makes.
+    `call` is from `describe`, and `outline` from the intrinsic that `kernels.jit.intrinsics.emitted` makes. Users'
+    cache files name this class and hold those two, so their form must last.
     """
 
-    def __init__(self, call: str, *outline: int) -> None:
-        module, name, literals, forms = ast.literal_eval(call)
+    def __init__(self, call: str, outline: tuple[int, ...]) -> None:
+        name, literals, forms = ast.literal_eval(call)
         words = iter(outline)
         stand_ins = {name: _stand_in(form, words, written=name in _WRITTEN) for name, form in forms.items()}
         try:
-            getattr(sys.modules[module], name)(**literals, **stand_ins)
+            _CALLS[name](**literals, **stand_ins)
             raise RuntimeError(f"dispatch.{name} could not plan this call inside @njit, or get the memory for it")
         except Exception as error:
             if not sys._getframe().f_back:  # no Python code is waiting on this thread, so it is one of Numba's workers
@@ -37,7 +43,7 @@ class Refusal(Exception):
 def describe(arguments: Arguments, passed: tuple[str, ...]) -> str:
     """A call's literals, and the types of the arguments that are `passed` to its intrinsic, as text."""
     forms = {name: _form(arguments.types[name]) for name in passed}
-    return repr((arguments.function.__module__, arguments.function.__name__, arguments.literals, forms))
+    return repr((arguments.function.__name__, arguments.literals, forms))
 
 
 def _form(type_: Any) -> Any:

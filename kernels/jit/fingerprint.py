@@ -22,19 +22,27 @@ def names_in(code: CodeType) -> tuple[str, ...]:
     return (*code.co_names, *inner)
 
 
+def _is_from(module: object, packages: Collection[str]) -> bool:
+    return isinstance(module, str) and module.partition(".")[0] in packages
+
+
 def leads_to(function: Any, wanted: Collection[Any]) -> bool:
-    """Whether `function` names one of `wanted`, or names a function that does, at any depth."""
+    """Whether `function` names one of `wanted`, or names a function that does, at any depth.
+
+    It is asked about everything that Numba compiles, so it runs no code of the objects that it meets.
+    """
     pending: list[tuple[Any, tuple[str, ...]]] = [(function, ())]
     seen = set()
     while pending:
         value, names = pending.pop()
-        value = value.py_func if is_jitted(value) else value
+        if _is_from(type(value).__module__, {"numba"}) and is_jitted(value):
+            value = value.py_func
         if any(value is each for each in wanted):
             return True
-        if type(value) is FunctionType and str(value.__module__).partition(".")[0] not in _NEVER_LEAD:
+        if type(value) is FunctionType and not _is_from(value.__module__, _NEVER_LEAD):
             names, namespace, cells = names_in(value.__code__), value.__globals__, value.__closure__ or ()
-        elif isinstance(value, ModuleType):
-            namespace, cells = vars(value), ()
+        elif issubclass(type(value), ModuleType):
+            namespace, cells = object.__getattribute__(value, "__dict__"), ()
         else:
             continue
         if (id(value), names) not in seen:

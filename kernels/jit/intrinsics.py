@@ -14,8 +14,10 @@ from numba.extending import intrinsic
 
 from kernels.elements import BOOL, ELEMENTS, FLOAT64, INT64, MASK, Element
 from kernels.jit import backend, host
+from kernels.jit.backend import rewrites
+from kernels.jit.backend import values as numba_values
 from kernels.targets import GENERIC, Target
-from kernels.vector import Operand, Pointer, Value, as_value, convert, each, leaves, stack, when
+from kernels.vector import Operand, Pointer, Value, as_value, constant, convert, each, leaves, stack, when
 from kernels.vector.context import Unit, builder, emitting, llvm_type, unit
 from kernels.vector.flow import call, function
 
@@ -98,13 +100,13 @@ class Site:
         element = like.start.type
         type_ = types.Array(NUMBA_TYPES[element], len(like.shape), like.layout)
         shape, strides = ([value.ir for value in values] for values in (like.shape, like.strides))
-        array, failed = backend.new_array(self._context, type_, (like.size * element.size).ir, shape, strides)
+        array, failed = numba_values.new_array(self._context, type_, (like.size * element.size).ir, shape, strides)
         self.refuse_if(Value(failed, MASK))
         return _read(self._context, type_, array)
 
     def release(self, array: ArrayValue) -> None:
         """Drop what `new_array` gave."""
-        backend.release_array(self._context, *array.owner)  # type: ignore[misc]
+        numba_values.release_array(self._context, *array.owner)  # type: ignore[misc]
 
     def _written(self, type_: Any, value: Any) -> ir.Value:
         if value is None:
@@ -122,7 +124,7 @@ def _read(context: Any, type_: Any, value: ir.Value) -> Any:
     if isinstance(type_, types.BaseTuple):
         return tuple(_read(context, item, builder().extract_value(value, index)) for index, item in enumerate(type_))
     if isinstance(type_, types.Array):
-        address, *fields = backend.array_fields(context, type_, value)
+        address, *fields = numba_values.array_fields(context, type_, value)
         shape, strides = (list(_read(context, types.UniTuple(types.int64, type_.ndim), field)) for field in fields)
         start = Pointer.at(Value(address, INT64), ELEMENT_OF[type_.dtype])
         if type_.layout != "A":  # the same, but known to the optimiser, and regular on axes of one element
@@ -145,8 +147,8 @@ def _outline(value: Any) -> list[Value]:
 
 
 def process_words() -> Pointer:
-    """`backend.process`."""
-    module, name = unit().module, backend.PROCESS_SYMBOL
+    """`rewrites.process`."""
+    module, name = unit().module, rewrites.PROCESS_SYMBOL
     return _pointer_to(module.globals.get(name) or ir.GlobalVariable(module, llvm_type(INT64), name))
 
 
@@ -192,7 +194,7 @@ def emitted(emit: Callable[..., Any], returns: Any, error: type[Exception], call
     """An intrinsic that takes a tuple of arguments, and gives `emit(site, *arguments)`.
 
     `emit` gets and gives Values, ArrayValues, None and tuples of them; `returns` is Numba's type for its result. A
-    refusal raises `error(call, *outline)`, which is given each array's shape and strides and each number's `word`.
+    refusal raises `error(call, outline)`, a tuple of each array's shape and strides and each number's `word`.
     """
 
     def generate(context: Any, arguments: tuple[Any, ir.Value]) -> ir.Value:
@@ -200,7 +202,7 @@ def emitted(emit: Callable[..., Any], returns: Any, error: type[Exception], call
         answer = builder().call(_apart(context, emit, given, returns, value), [value])
         with when(Value(builder().extract_value(answer, 0), MASK), likely=False):
             outline = [number.ir for part in leaves(each(_outline, _read(context, given, value))) for number in part]
-            backend.raise_error(context, error, (call,), outline)
+            numba_values.raise_error(context, error, (call,), [*outline, constant(0).ir])  # never empty
         return builder().extract_value(answer, 1)
 
     return intrinsic(lambda _, given: (returns(given), lowered(generate, target)))

@@ -12,13 +12,14 @@ from numba import types
 from numba.extending import intrinsic
 
 from kernels.elements import INT64
-from kernels.jit import backend
+from kernels.jit.backend import rewrites
+from kernels.jit.backend import values as numba_values
 from kernels.jit.cpython import ArrayObject, has_base_named, type_of
 from kernels.jit.intrinsics import lowered, process_words, pure_call
 from kernels.vector import Value, atomics, give, select, when
 from kernels.vector.context import builder
 
-_LOST_COUNT, _ARRAY_TYPE = range(2)  # in `backend.process`
+_LOST_COUNT, _ARRAY_TYPE = range(2)  # in `rewrites.process`
 _MASKED, _SWAPPED = 1, 2
 _COMPLAINTS = {
     _MASKED: "{0} is a masked array; pass {0}.filled(np.nan) with skipna=True, or .compressed()",
@@ -38,7 +39,7 @@ class LostError(Exception):
     def keep(cls, error: Exception) -> None:
         """Have the parallel functions that are running raise `error`, which Numba is about to drop."""
         cls._kept = copy.copy(error)  # without its traceback, which holds arrays
-        backend.process[_LOST_COUNT] += 1
+        rewrites.process[_LOST_COUNT] += 1
 
 
 def _emit_disguise(origin: Value) -> None:
@@ -57,10 +58,10 @@ def _emit_check(name: str, context: Any, argument: tuple[Any, Any]) -> None:
         for index, item in enumerate(type_):
             _emit_check(name, context, (item, builder().extract_value(value, index)))
     elif isinstance(type_, types.Array):
-        disguise = pure_call("disguise", _emit_disguise, Value(backend.array_origin(context, type_, value), INT64))
+        disguise = pure_call("disguise", _emit_disguise, Value(numba_values.array_origin(context, type_, value), INT64))
         for kind, complaint in _COMPLAINTS.items():
             with when(disguise == kind, likely=False):
-                backend.raise_error(context, TypeError, (complaint.format(name),))
+                numba_values.raise_error(context, TypeError, (complaint.format(name),))
 
 
 @cache
@@ -80,8 +81,8 @@ def leave(_: Any, mark: Any) -> Any:
     """Raise what a parallel loop has raised since `mark`."""
 
     def emit(context: Any, given: tuple[Any, Any]) -> None:
-        backend.raise_pending_error(context)  # from the share of the loop that the calling thread ran
+        numba_values.raise_pending_error(context)  # from the share of the loop that the calling thread ran
         with when(atomics.read(process_words() + _LOST_COUNT) != Value(given[1], INT64), likely=False):
-            backend.raise_error(context, LostError, ())
+            numba_values.raise_error(context, LostError, ())
 
     return types.none(types.int64), lowered(emit)

@@ -13,6 +13,7 @@ from numba import types
 
 from kernels.elementwise import plan_elementwise
 from kernels.jit import backend
+from kernels.jit.backend import linking
 from kernels.jit.fingerprint import names_in
 from kernels.odometer import dense_steps, memory_order
 from kernels.reduce import plan as reductions
@@ -168,7 +169,7 @@ def called_by(function: Any) -> Iterator[FunctionType]:
 
 
 def _parcel(function: Any, signature: Any) -> backend.Parcel:
-    return backend.parcel_of_function(function, called_by(function), signature)
+    return linking.parcel_of_function(function, called_by(function), signature)
 
 
 @cache
