@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dispatch
-from dispatch import reduce_window, sliding, windows
+from dispatch import reduce_window, sliding, window_routes
 from kernels.window.tiling import Layout
 from tests.support import LAYOUTS, TYPES, assert_identical, guarded, sample
 from tests.window_references import check_window
@@ -199,14 +199,14 @@ def test_huge_windows_and_many_axes_need_little_memory():
 )
 def test_two_stages_agree_with_one(monkeypatch, op, dtype, options):
     monkeypatch.setattr(Layout, "is_mostly_margin", True)
-    stages, in_two_stages = [], windows._in_two_stages
+    stages, in_two_stages = [], window_routes._in_two_stages
 
     def once(*arguments, **keywords):
         monkeypatch.undo()
         stages.append(in_two_stages(*arguments, **keywords))
         return stages[-1]
 
-    monkeypatch.setattr(windows, "_in_two_stages", once)
+    monkeypatch.setattr(window_routes, "_in_two_stages", once)
     x = sample(np.random.default_rng(10), (7, 3, 11, 30), dtype, specials=0.003).transpose(1, 0, 2, 3)
     check(x, op, [1, 3, 8, 13], [1, 2, 9, 1], [(0, 0), (4, 1), (2, 0), (6, 20)], [1, 1, 1, 2], **options)
     assert stages

@@ -1,7 +1,7 @@
 """Choosing the tiles of a window call, and writing its program."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -148,14 +148,21 @@ class Layout:
             rows = (rows[:, None] + moves).reshape(-1, 2)
         return rows, math.prod(outputs[axis:])
 
-    def shortener(self) -> Callable[[int], NDArray[np.int64]] | None:
-        """For one tile along one axis with a stride of 1: the program for an axis that is so many cells shorter."""
-        if self._counts != [1] or self._sweeps[0].stride != 1:
-            return None
-        lengths: list[Any] = [(Head, ["result_length"]), (Axis, ["outputs", "extent", "length"])]
-        lengths += [(Pass, ["length"])] * len(self._schedule.passes) + [(ResultRow, [])]
-        program, follows = self.program, np.array([name in some for kind, some in lengths for name in kind._fields])
-        return lambda fewer: program - follows * fewer
+    @property
+    def is_one_tile(self) -> bool:
+        """Whether there is one axis, and one tile holds it."""
+        return self._counts == [1]
+
+    def shortened(self, fewer: int) -> NDArray[np.int64]:
+        """If it `is_one_tile`, with a stride of 1: the program for an axis of `fewer` cells less."""
+        return self.program - self._lengths * fewer
+
+    @cached_property
+    def _lengths(self) -> NDArray[np.bool]:
+        """Which words of such a program follow the axis' length."""
+        fields: list[Any] = [(Head, ["result_length"]), (Axis, ["outputs", "extent", "length"])]
+        fields += [(Pass, ["length"])] * len(self._schedule.passes) + [(ResultRow, [])]
+        return np.array([name in some for kind, some in fields for name in kind._fields])
 
     @cached_property
     def program(self) -> NDArray[np.int64]:
