@@ -199,7 +199,8 @@ def _with_repeated_row(
 ) -> None:
     """Combine one short row with all of `dst`. Repeated into a long row, it fills whole vectors."""
     repeats, flat = _WIDE_ROW // math.prod(row) // 16 * 16, dst.reshape(-1)
-    wide = [np.full((repeats, *row), each.reshape(each.shape[-len(row) :]), each.dtype).ravel() for each in sources]
+    firsts = [each[(0,) * (each.ndim - len(row))] if each.ndim > len(row) else each for each in sources]
+    wide = [np.full((repeats, *row), each, each.dtype).ravel() for each in firsts]
     rest = flat.size % wide[0].size
     _run(settings, op, flat[rest:].reshape(-1, wide[0].size), wide)
     _run(settings, op, flat[:rest], [each[:rest] for each in wide])

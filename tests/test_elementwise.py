@@ -243,3 +243,9 @@ def test_a_users_function_gets_its_operands_in_order():
     assert dispatch.adjacent_difference([1, 2, 3], weigh).tolist() == [1, 21, 32]
     assert dispatch.adjacent_difference([1, 2, 3], weigh, reverse=True).tolist() == [12, 23, 3]
     assert dispatch.combine(np.array([1]), [np.array([2]), np.array([3])], weigh).tolist() == [123]
+
+
+@pytest.mark.parametrize("shape", [(2,), (1, 2), (9000, 2), (1, 1, 2), (3, 9000, 2)])
+def test_a_short_row_that_is_already_broadcast(shape):
+    dst = np.zeros((3, 9000, 2))
+    assert (dispatch.combine(dst, np.broadcast_to([1.0, 2.0], shape), "max") == [1, 2]).all()
