@@ -123,10 +123,10 @@ def test_a_piece_whose_forerunners_are_late_reduces_them_itself(shape, segmented
     x = sample(rng, shape, "f4")
 
     def call():
-        given = x.view(np.recarray)  # a call on a subclass is planned anew
+        zero = np.zeros((), "f4")  # a call that is given `initial` as an array is never remembered
         if segmented:
-            return dispatch.segment_scan(given, "sum", [0, 50_000, len(x)])
-        return dispatch.scan(given, "sum", 0, dtype="f4")
+            return dispatch.segment_scan(x, "sum", [0, 50_000, len(x)], initial=zero)
+        return dispatch.scan(x, "sum", 0, initial=zero)
 
     def backwards(routine, tasks, work_bytes, threads):
         def run(*arguments):
