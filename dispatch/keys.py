@@ -20,7 +20,7 @@ from kernels.jit.functions import UserFunction
 from kernels.jit.routine import Routine
 from kernels.odometer import groups_of, rounded_length
 from kernels.scan.cuts import KEYED
-from kernels.segments.keys import WORD_BITS, keys_in_a_task, list_runs, mark_runs
+from kernels.segments.keys import QUICK_KEYS, WORD_BITS, keys_in_a_task, list_runs, mark_runs
 from kernels.vector import Access
 
 Equality = Callable[[Any, Any], Any]
@@ -134,7 +134,8 @@ class _Runs:
         self, settings: Settings, dtype: np.dtype[Any], stride: int, length: int, equal: UserFunction | None
     ) -> None:
         size = _keys_in_a_task(settings, dtype, equal)
-        tasks, work_bytes = groups_of(length, size), max(4, dtype.itemsize) * rounded_length(length)
+        tasks, cost = groups_of(length, size), QUICK_KEYS // size  # a slow `equal` makes a short task as dear
+        work_bytes = cost * max(4, dtype.itemsize) * rounded_length(length)
         self._request, self._numbers = (settings, dtype, stride, tasks, work_bytes), (stride, length, size)
         self._native, self._words = dtype.newbyteorder("="), 1 + groups_of(length, WORD_BITS) + tasks
         self._mark = partial(_pass(*self._request, mark_runs, equal, dtype.kind in "mM"), *self._numbers)

@@ -29,6 +29,7 @@ from kernels.vector import (
 from kernels.vector.context import planning
 
 WORD_BITS = 64
+QUICK_KEYS = 1 << 15  # in a task
 
 _NOT_A_TIME = int(INT64.lowest)
 
@@ -38,7 +39,7 @@ def keys_in_a_task(element: Element, equal: UserFunction | None, target: Target)
     with planning(target):
         types = (element.computed,) * 2
         quick = not equal or equal.is_straight(*types, returns=equal.returns(*types), lanes=_lanes(element, equal))
-    return 1 << 15 if quick else 1 << 10
+    return QUICK_KEYS if quick else 1 << 10
 
 
 def _lanes(element: Element, equal: UserFunction | None) -> int:

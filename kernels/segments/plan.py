@@ -82,7 +82,8 @@ def plan_segments(
         lanes *= 2
     tracks, row_bytes = volume(others[:-1]) * groups_of(columns, tile), tile * item_bytes
     pieces = min(segments, groups_of(weight * row_bytes, task_bytes))
-    per_task, work_bytes = max(1, task_bytes // (weight * row_bytes)), tracks * weight * row_bytes
+    per_task = max(1, task_bytes // (weight * row_bytes))
+    work_bytes = tracks * weight * row_bytes * max(1, _TASK_BYTES // task_bytes)  # a slow function's task is as dear
     longest_bytes = min(max(_FEWEST_SHARED_BYTES, work_bytes // 4), _LONGEST_TASK_BYTES) if quick else 4 * task_bytes
     longest = max(_FEWEST_SHARED_ROWS, longest_bytes // row_bytes)
     header = Header(shape[axis], steps[axis], columns, tile, tracks, per_task, pieces, groups_of(weight, pieces), 0)
