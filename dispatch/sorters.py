@@ -84,10 +84,12 @@ class Sorter:
         """Write the result for an `x` that is not empty."""
         raise NotImplementedError
 
-    def merge_into(self, out: Array, run: int, write_runs: Callable[[Array, Array], object], mask: int = 0) -> None:
-        """Merge the sorted runs that `write_runs(elements, results)` writes, until one is left, and then `mask` it.
+    def merge_into(
+        self, out: Array, run: int, write_runs: Callable[[Array, Array, Array], object], mask: int = 0
+    ) -> None:
+        """Merge the sorted runs that `write_runs(elements, results, spare)` writes into one, and then `mask` it.
 
-        The two arrays are the same, unless elements are `carried` beside their indices.
+        The first two arrays are the same, unless elements are `carried` beside their indices.
         """
         length, passes = len(out), (groups_of(len(out), run) - 1).bit_length()
         # One block, larger than `out`: glibc keeps twice its largest block, and what it gives back faults in again.
@@ -96,7 +98,7 @@ class Sorter:
         spare = scratch[: out.nbytes].view(out.dtype)
         results = (spare, out) if passes % 2 else (out, spare)  # so that the last pass lands in `out`
         elements = tuple(scratch[out.nbytes :].reshape(2, -1)) if self.carried else results
-        write_runs(elements[0], results[0])
+        write_runs(elements[0], *results)
         piece = piece_length(length, self.ordering)
         merge = self.merge_runs.over(groups_of(length, piece), length * MERGE_COST)
         for done in range(passes):
@@ -115,7 +117,7 @@ class ComparisonSorter(Sorter):
     def fill(self, out: Array, x: Array, stride: int, length: int) -> None:
         def write_runs(*runs: Array) -> None:
             piece = piece_length(length, self.ordering)
-            self.sort_blocks.over(groups_of(length, piece), length * MERGE_COST)(x, stride, length, piece, *runs)
+            self.sort_blocks.over(groups_of(length, piece), length * MERGE_COST)(x, stride, length, piece, *runs[:2])
 
         self.merge_into(out, _BLOCK, write_runs)
 
@@ -155,7 +157,7 @@ class NaturalSorter(Sorter):
         chunk = length if length < _SHARE_FROM else self._chunk_length(length, self.longest)
         if chunk >= length:
             scratch = 0 if self.indexed else out if self.sorts_in_place else np.empty(length, self.word.dtype)
-            self.sort_chunks.over(1, length * _SORT_COST)(x, stride, length, length, out, scratch, self.quicksort)
+            self.sort_chunks.over(1, length * _SORT_COST)(x, stride, length, length, out, scratch, self.quicksort, 0)
             return
 
         if self.indexed and not self.carried and length > _MOST_PACKED:  # float64 holds any shorter key
@@ -164,10 +166,10 @@ class NaturalSorter(Sorter):
             sorter.fill(out, x.astype(np.float64), FLOAT64.size, length)
             return
 
-        def write_runs(elements: Array, results: Array) -> None:
+        def write_runs(elements: Array, results: Array, spare: Array) -> None:
             scratch = elements if self.indexed or self.sorts_in_place else np.empty(length, self.word.dtype)
             tasks, work = groups_of(length, chunk), length * _SORT_COST
-            self.sort_chunks.over(tasks, work)(x, stride, length, chunk, results, scratch, self.quicksort)
+            self.sort_chunks.over(tasks, work)(x, stride, length, chunk, results, scratch, self.quicksort, spare)
 
         is_packed = self.indexed and not self.carried
         self.merge_into(out, chunk, write_runs, (1 << chunks.PACKED_INDEX_BITS) - 1 if is_packed else 0)

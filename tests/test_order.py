@@ -128,6 +128,14 @@ def test_nearly_sorted_input_either_way_round(target, dtype, order):
 
 
 @pytest.mark.parametrize(("dtype", "order"), [("f8", "descending"), ("f4", "ascending"), ("f2", "descending")])
+def test_a_few_sorted_runs_of_any_lengths(target, dtype, order):
+    rng = np.random.default_rng(14)
+    for length, count in itertools.product((512, 3001, 40_001), (2, 3, 5, 8, 9, 16)):
+        runs = np.split(sample(rng, length, dtype, specials=0.05), np.sort(rng.integers(1, length, count - 1)))
+        check(np.concatenate([run[stable_indices(run, order)] for run in runs]), order)
+
+
+@pytest.mark.parametrize(("dtype", "order"), [("f8", "descending"), ("f4", "ascending"), ("f2", "descending")])
 def test_few_distinct_values(target, dtype, order):
     """Either side of the most that are tallied, with the last of them turning up anywhere."""
     rng = np.random.default_rng(13)

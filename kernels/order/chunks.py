@@ -58,8 +58,14 @@ def _count_below(keys: Pointer, count: Value, bound: int) -> Value:
     return low.value
 
 
+def _spare(task: Task, start: Value, result: Element, word: Element) -> Value:
+    """From the next argument, an idle array like the result or 0: room for this chunk's words, or 0."""
+    whole = task.integer()
+    return select((whole != 0) & (word.size <= result.size), whole + start * result.size, 0)
+
+
 def sort_values(task: Task, ordering: Natural, access: Access, word: Element) -> None:
-    """(chunks, out, words, quicksort of `word`). `words` is scratch, and may be `out` if it is as wide."""
+    """(chunks, out, words, quicksort of `word`, spare). `words` is scratch, and may be `out` if it is as wide."""
     x, start, count = read_chunk(task, access)
     element, lanes = ordering.element, lanes_of(word)
     out, words, sorter = task.pointer(element) + start, task.pointer(word) + start, task.integer()
@@ -69,7 +75,7 @@ def sort_values(task: Task, ordering: Natural, access: Access, word: Element) ->
         (words + at).store(convert(ordering.key(values), word), left)
         if element.is_float:
             lost.value = select(ordering.is_lost(values), -1, lost.value)
-    sort_words(words, count, sorter)
+    sort_words(words, count, sorter, _spare(task, start, element, word))
     if element.is_float:
         zeros_start, zeros_stop, nans_start = (_count_below(words, count, key) for key in (0, 1, ordering.nan_key))
     if word is not element or ordering.descending:
@@ -118,7 +124,7 @@ def _settle_prefixes(x: Line, count: Value, ordering: Natural, words: Pointer, l
 
 
 def sort_indices(task: Task, ordering: Natural, access: Access, word: Element) -> None:
-    """(chunks, indices, sorted keys or 0, quicksort of `word`).
+    """(chunks, indices, sorted keys or 0, quicksort of `word`, spare).
 
     It sorts words that hold a key above an index. A key under 64 bits must fit whole; a wider one is cut to a prefix.
     If the sorted keys are asked for, the former stay in the indices, above `PACKED_INDEX_BITS`.
@@ -142,7 +148,7 @@ def sort_indices(task: Task, ordering: Natural, access: Access, word: Element) -
         for first, stop in _ties(words, count):
             turn_round(words + first, stop - first)
 
-    sort_words(words, count, sorter, turn_ties_back)
+    sort_words(words, count, sorter, _spare(task, start, INT64, word), turn_ties_back)
     if is_cut:
         with when(differing & ((1 << dropped) - 1) != 0):
             _settle_prefixes(x, count, ordering, words, low, sorter)

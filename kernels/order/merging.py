@@ -15,6 +15,7 @@ from kernels.vector import (
     Value,
     Var,
     any_lane,
+    constant,
     convert,
     each,
     either,
@@ -156,6 +157,12 @@ class _Merge:
             rest, count = (self.a + i, last[0] - i) if a_remains else (self.b + j, last[1] - j)
             for at, left in vectors(count, lanes):
                 (self.out + (i + j + at)).store((rest + at).load(lanes, left), left)
+
+
+def merge_words(first_run: Pointer, words: Pointer, middle: Value, stop: Value) -> None:
+    """Merge the ascending integers before and after `middle` in place, given a copy of the `first_run`."""
+    merge = _Merge(Natural(words.type), _packed(first_run), _packed(words + middle), _packed(words))
+    merge.run((constant(0), constant(0)), (middle, stop - middle))
 
 
 def merge_arrays(task: Task, ordering: Ordering, a_access: Access, b_access: Access) -> None:
