@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from dispatch.arrays import Array, as_array, axes_of, whole_number
 from dispatch.memos import remembered
 from dispatch.operands import checked_ddof, scalars_of, typed
@@ -72,9 +70,7 @@ def block_reduce(
     >>> dispatch.block_reduce(np.array([[1, -9, 3, 4, 5]], np.float32), "absmax", 2, axis=1)
     array([[9., 4., 5.]], dtype=float32)
     """
-    if type(x) is not np.ndarray:
-        return block_reduce(as_array(x), op, block, axis=axis, skipna=skipna, ddof=ddof, dtype=dtype, out=out)
-    resolved, skipna = resolve(op, _NAMES), bool(skipna)
+    resolved, x, skipna = resolve(op, _NAMES), as_array(x), bool(skipna)
     axes, ddof = axes_of(axis, x.ndim), checked_ddof(ddof, resolved)
     sizes, wanted = _sizes(block, axes, x.ndim), None if dtype is None else element_of(dtype, "dtype")
     if keeps_order(resolved) and len(axes) != 1:

@@ -36,8 +36,7 @@ def adjacent_difference(
     >>> dispatch.adjacent_difference(np.array([3, 5, 4, 10]))
     array([ 3,  2, -1,  6])
     """
-    if type(x) is not np.ndarray:
-        return adjacent_difference(as_array(x), op, axis, reverse=reverse, out=out)  # to be remembered
+    x = as_array(x)
     settings, resolved, axis = current(), resolve(op, NAMES), one_axis(axis, x.ndim)
     if out is None and isinstance(resolved, str) and x.strides == (x.itemsize,) and 1 < len(x) <= _SHORT_VECTOR:
         return repeatable(_of_any_length(settings, resolved, bool(reverse), x.dtype, x.strides), x, any_layout=True)

@@ -39,8 +39,6 @@ def run_length(keys: Any, *, equal: Equality | None = None) -> tuple[Array, Arra
     >>> dispatch.run_length([7, 7, 2, 7])
     (array([7, 2, 7]), array([2, 1, 1]))
     """
-    if type(keys) is not np.ndarray:
-        return run_length(as_array(keys, "keys"), equal=equal)  # to be remembered
     keys, runs = _checked(keys, equal, None)
     return repeatable(runs.finder(True), keys)
 

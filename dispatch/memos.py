@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from dispatch.arrays import as_array
+from dispatch.foreign import is_dask
 from dispatch.operators import Operator
 from dispatch.selection import IN_FORCE
 from kernels.jit.entry import Function, with_memo
@@ -33,5 +35,17 @@ def _identify(value: Any) -> tuple[Any, ...] | None:
 
 
 def remembered(call: Function) -> Function:
-    """Decorate a public call, so that what it returns through `repeatable` answers later calls like it."""
-    return with_memo(call, IN_FORCE, _identify)
+    """Decorate a public call, so that what it returns through `repeatable` answers later calls like it.
+
+    Its first argument is converted beforehand, so that tensors and lists gain too. The call gets that as it came if it
+    is a tuple, a Dask array, passed by name, or a `dst` to write to.
+    """
+    first = call.__code__.co_varnames[0]
+
+    def converting(x: Any, /, *others: Any, **options: Any) -> Any:
+        if isinstance(x, tuple) or is_dask(x):
+            return call(x, *others, **options)
+        return public(as_array(x, first), *others, **options)
+
+    public: Function = with_memo(call, call if first == "dst" else converting, IN_FORCE, _identify)
+    return public

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dispatch.arrays import Array, as_array, axes_of
+from dispatch.arrays import Array, axes_of
 from dispatch.foreign import is_dask
 from dispatch.memos import remembered, repeatable
 from dispatch.operands import arrays_of, check_initial, checked_ddof, scalars_of
@@ -50,16 +50,12 @@ def reduce(
     >>> dispatch.reduce(x, "max", axis=0)
     array([ 4., nan,  6.], dtype=float16)
     """
-    plain = initial is transform is dtype is out is None and not keepdims
-    if type(x) is not np.ndarray:
-        if is_dask(x):
-            from dispatch.dask_arrays.folds import lazy_reduce
+    settings, keepdims, skipna = current(), bool(keepdims), bool(skipna)
+    if is_dask(x):
+        from dispatch.dask_arrays.folds import lazy_reduce
 
-            options = {"initial": initial, "transform": transform, "ddof": ddof}
-            return lazy_reduce(x, op, axis, bool(keepdims), dtype, out, bool(skipna), **options)
-        if plain and not isinstance(x, tuple):  # as an ndarray, it may be remembered
-            return reduce(as_array(x), op, axis, skipna=skipna, ddof=ddof)
-    settings, resolved, keepdims, skipna = current(), resolve(op, OPERATORS), bool(keepdims), bool(skipna)
+        return lazy_reduce(x, op, axis, keepdims, dtype, out, skipna, initial=initial, transform=transform, ddof=ddof)
+    resolved, plain = resolve(op, OPERATORS), initial is transform is dtype is out is None and not keepdims
     arrays, stored = arrays_of(x, resolved)
     axes, ddof = _checked_axes(axis, arrays[0].ndim, resolved), checked_ddof(ddof, resolved)
     if plain and (axis is None or len(axes) == arrays[0].ndim == 1):

@@ -17,7 +17,7 @@ from kernels.jit.functions import UserFunction
 from kernels.odometer import dense_steps
 from kernels.operators import Reducer
 from kernels.reduce.choice import main_routine, settling_routine, traits_of
-from kernels.reduce.plan import plan_reduction
+from kernels.reduce.plan import SLOWNESS, plan_reduction
 from kernels.reduce.totals import Outcome
 from kernels.vector import each, leaves
 
@@ -73,7 +73,7 @@ def prepare(
     outcome = Outcome(reducer, wanted, seeded)
 
     spread_out = max(item_bytes, min(64, abs(plan.lane_strides[0])))  # gaps between elements are read too
-    work = size * spread_out * reducer.cost * (2 if transform else 1)
+    work = size * spread_out * reducer.cost * (2 if transform else 1) * (SLOWNESS if traits.may_be_slow else 1)
     routine = main_routine(source, outcome, plan.cell, plan.one_run, settings.target, plan.channels)
     main, table = job(routine, plan.tasks, work, settings.threads).run, np.array(plan.table, np.int64)
     if not plan.settling_tasks:

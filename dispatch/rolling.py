@@ -1,7 +1,6 @@
 """Moving statistics along one axis."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -49,13 +48,11 @@ def rolling(
     >>> dispatch.rolling([1, 2, 6, 3], "mean", 3, min_count=1, center=True)
     array([1.5       , 3.        , 3.66666667, 4.5       ])
     """
-    if type(x) is not np.ndarray:
-        options: Any = {"min_count": min_count, "center": center, "ddof": ddof, "dtype": dtype}
-        if not is_dask(x):
-            return rolling(as_array(x), op, window, axis, **options, out=out)  # as an ndarray, it may be remembered
+    if not isinstance(x, tuple) and is_dask(x):
         from dispatch.dask_arrays.overlaps import lazy_rolling
 
-        return lazy_rolling(x, op, window, axis, out, **options)
+        return lazy_rolling(x, op, window, axis, out, min_count=min_count, center=center, ddof=ddof, dtype=dtype)
+    x = as_array(x)
     element, name = element_of(x.dtype), str(resolve(op, STATISTICS, functions=False))
     statistic, natural = statistic_for(name, element, None if dtype is None else element_of(dtype, "dtype"))
     window, axis, ddof = whole_number(window, "window", 1), one_axis(axis, x.ndim), checked_ddof(ddof, name)

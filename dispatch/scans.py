@@ -63,12 +63,10 @@ def scan(
     array([nan,  2.,  2.,  5.])
     """
     exclusive, reverse, skipna = bool(exclusive), bool(reverse), bool(skipna)
-    if type(x) is not np.ndarray and is_dask(x):
+    if is_dask(x):
         from dispatch.dask_arrays.folds import lazy_scan
 
         return lazy_scan(x, op, axis, exclusive, reverse, dtype, out, skipna=skipna, initial=initial)
-    if type(x) is not np.ndarray and not isinstance(x, tuple) and initial is dtype is out is None:
-        return scan(as_array(x), op, axis, exclusive=exclusive, reverse=reverse, skipna=skipna)  # to be remembered
     return cut_scan(x, op, axis, None, exclusive, reverse, skipna, initial, dtype, out)
 
 

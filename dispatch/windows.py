@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from dispatch.arrays import Array, as_array, scalar_of
@@ -57,15 +56,12 @@ def reduce_window(
     array([2., 3., 3., 4.])
     """
     sizes: Any = {"window": window, "strides": strides, "padding": padding, "axis": axis, "dilation": dilation}
-    if type(x) is not np.ndarray:
-        options: Any = {"fill": fill, "count_include_pad": count_include_pad, "skipna": skipna, "dtype": dtype}
-        if not is_dask(x):  # as an ndarray, it may be remembered
-            return reduce_window(as_array(x), op, **sizes, mode=mode, **options, out=out)
+    if not isinstance(x, tuple) and is_dask(x):
         from dispatch.dask_arrays.overlaps import lazy_reduce_window
 
-        return lazy_reduce_window(
-            x, op, lambda shape: checked_sweeps(shape, shape, mode, **sizes), out, mode=mode, **options
-        )
+        options = {"mode": mode, "fill": fill, "count_include_pad": count_include_pad, "skipna": skipna, "dtype": dtype}
+        return lazy_reduce_window(x, op, lambda shape: checked_sweeps(shape, shape, mode, **sizes), out, **options)
+    x = as_array(x)
     element, name = element_of(x.dtype), str(resolve(op, _OPS, functions=False))
     if not isinstance(mode, str) or mode not in MODES:
         raise ValueError(f"mode={mode!r} is not one of {', '.join(MODES)}")

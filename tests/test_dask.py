@@ -245,3 +245,9 @@ def test_an_added_operator_is_not_merged_by_guesswork(monkeypatch):
     monkeypatch.setitem(OPERATORS, "tally", OPERATORS["count"])
     with pytest.raises(ValueError, match="op='tally' has no way to merge"):
         dispatch.reduce(da.ones(4, chunks=2), "tally")
+
+
+@pytest.mark.parametrize("call", [dispatch.rolling, dispatch.reduce_window])
+def test_a_tuple_of_dask_arrays_has_no_windows(call):
+    with pytest.raises(TypeError, match="x is a Dask array"):
+        call((da.ones(3), da.ones(3)), "sum", 2, axis=1)

@@ -24,6 +24,7 @@ CALLS = {
     "kernel": lambda x: dispatch.kernel("sum", x.dtype)(x[0]),
     "combine": lambda x: dispatch.combine(x, x.copy(), "max"),
     "combine_declined": lambda x: dispatch.combine(x, x[0], "max"),
+    "converted": lambda x: dispatch.reduce(memoryview(x), "sum", 0),
     "listed": lambda x: dispatch.combine(x, [x.copy(), x.copy()], op=np.maximum),
     "out": lambda x: dispatch.reduce(x, "sum", axis=(1,), initial=0.5, out=np.empty(4, x.dtype)),
     "too_many": lambda x: dispatch.combine(x, [x.T] * 97, "max"),

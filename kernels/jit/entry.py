@@ -239,11 +239,13 @@ def pair_caller(routine: int, dst_size: int, src_size: int, pacing: Pacing) -> C
     return cpython.builtin(_method("pair", cpython.POSITIONAL), *linkage, *pacing)
 
 
-def with_memo(in_full: Function, variable: ContextVar[Any], identify: Callable[[Any], Any]) -> Function:
+def with_memo(
+    in_full: Function, converting: Any, variable: ContextVar[Any], identify: Callable[[Any], Any]
+) -> Function:
     """`in_full` behind a built-in that remembers what it returns through `memo.repeatable`. See `memo.Bound`."""
     full = inspect.signature(in_full)
     bare = [parameter.replace(annotation=full.empty) for parameter in full.parameters.values()]
     doc = f"{in_full.__name__}{inspect.Signature(bare)}\n--\n\n{inspect.getdoc(in_full) or ''}"
     described = _method("memo", cpython.KEYWORDS, in_full.__name__, doc)
-    bound = memo.Memo().bound(in_full, variable, identify)
+    bound = memo.Memo().bound(in_full, converting, variable, identify)
     return cast(Function, cpython.builtin(described, *bound, module=in_full.__module__))

@@ -13,7 +13,7 @@ import numpy as np
 
 from kernels.elements import INT32, INT64
 from kernels.jit.cpython import WRITABLE, ArrayObject, bound_words, tuple_items, type_of
-from kernels.vector import Pointer, Value, Var, either, give, loop, maximum, minimum, stack, when
+from kernels.vector import Pointer, Value, Var, either, give, loop, maximum, minimum, select, stack, when
 from kernels.vector.flow import call, function
 
 _MOST_ENTRIES = 1 << 13  # paths and calls, after which all are forgotten
@@ -44,6 +44,7 @@ class Bound(NamedTuple):
     """What the built-in knows."""
 
     in_full: Any
+    converting: Any  # takes its place if the first argument is not an ndarray, which no call is remembered for
     variable: Any  # a ContextVar, whose value starts every path
     identify: Any  # gives a hashable stand-in for a value of some other type, or None if there can be none
     root: Any
@@ -67,9 +68,9 @@ class Memo:
         self._entries = 0
         self._root: defaultdict[Any, Any] = defaultdict(self._new_node)
 
-    def bound(self, in_full: Any, variable: Any, identify: Callable[[Any], Any]) -> Bound:
+    def bound(self, in_full: Any, converting: Any, variable: Any, identify: Callable[[Any], Any]) -> Bound:
         """The values for a built-in that stands in front of `in_full`."""
-        return Bound(in_full, variable, identify, self._root, self._remember)
+        return Bound(in_full, converting, variable, identify, self._root, self._remember)
 
     def _count_entry(self) -> None:
         self._entries = (self._entries + 1) % _MOST_ENTRIES
@@ -183,6 +184,9 @@ def emit_memo(name: str) -> None:
                     leave(result)
                 call("Py_DecRef", result)
 
+        callee = Var(known.in_full)
+        with when(count > 0):
+            callee.value = select(type_of(arguments[0]) == known.array_type, known.in_full, known.converting)
         with when(count > 0), when(type_of(arguments[0]) == known.array_type):
             call("PyContextVar_Get", known.variable, 0, (walk + _DONE).address, returns=INT32)
             walk[_NODE] = call("PyObject_GetItem", known.root, walk[_DONE])
@@ -203,7 +207,7 @@ def emit_memo(name: str) -> None:
             with when(call("PyErr_Occurred") != 0):
                 leave(0)
 
-        done = call("PyObject_Vectorcall", known.in_full, objects, count, keywords)
+        done = call("PyObject_Vectorcall", callee.value, objects, count, keywords)
         result = Var(done)
         with when(done != 0), when(type_of(done) == known.done_type):
             for remembers in either(walk[_LAYOUT] != 0):

@@ -96,12 +96,10 @@ class Reducer(ABC):
 
     @property
     def may_be_slow(self) -> bool:
-        """Whether a step can take any time, so that tasks must be short for Ctrl-C, and no work be done twice."""
-        return False
+        """Whether a step is scalar code of any size and duration.
 
-    @property
-    def is_bulky(self) -> bool:
-        """Whether a merge is so much code that a kernel should hold as few copies of it as it can."""
+        Kernels then hold few copies of it and do no work twice, and tasks are short for the sake of Ctrl-C.
+        """
         return False
 
     def lanes(self, *, mixed: bool) -> int:

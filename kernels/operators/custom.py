@@ -69,10 +69,6 @@ class Custom(Monoid):
     def may_be_slow(self) -> bool:
         return not self.vectorises
 
-    @property
-    def is_bulky(self) -> bool:
-        return not self.vectorises
-
     def lanes(self, *, mixed: bool) -> int:
         return lanes_of(self._presence)
 

@@ -31,7 +31,7 @@ def traits_of(reducer: Reducer, item_bytes: int, target: Target) -> Traits:
             tile_capacity=drivers.tile_capacity(reducer),
             commutative=reducer.commutative,
             positional=reducer.positional,
-            bulky=reducer.is_bulky,
+            may_be_slow=reducer.may_be_slow,
         )
 
 

@@ -12,6 +12,7 @@ from kernels.vector.memory import PREFETCH_BYTES
 
 ALONG, BUNDLES = -1, 0  # as a plan's `cell`; a positive one is a `ColumnRun`'s
 LONGEST_CELL, MOST_CHANNELS = 8, 16
+SLOWNESS = 16  # how many times dearer scalar code is taken to be
 BUNDLE_VECTORS = 64  # past this, a row pays for a fold of its own
 
 _TASK_BYTES = 128 << 10  # a task's fixed cost is about 30 ns, and this much takes 500 from the second-level cache
@@ -39,7 +40,7 @@ class Traits(NamedTuple):
     tile_capacity: int
     commutative: bool
     positional: bool  # whether results depend on the elements' positions
-    bulky: bool  # whether to keep to the loops that hold few copies of the operator
+    may_be_slow: bool
 
 
 class Header(NamedTuple):
@@ -139,7 +140,7 @@ def plan_reduction(
 
 def _merge_channels(kept: list[Axis], row: Axis, traits: Traits) -> int:
     """If a few kept channels lie within a short `row`, as in pixels, join them to the next kept axis and count them."""
-    if traits.bulky or len(kept) < 2 or not (1 < row[0] <= LONGEST_CELL and kept[-1][0] <= traits.most_channels):
+    if traits.may_be_slow or len(kept) < 2 or not (1 < row[0] <= LONGEST_CELL and kept[-1][0] <= traits.most_channels):
         return 1
     pixels, channel = kept[-2], kept[-1]
     dense = channel[3] == traits.item_bytes and _follows(row, channel) and _follows(pixels, row)
@@ -158,7 +159,7 @@ def _cell(kept: list[Axis], folded: list[Axis], traits: Traits) -> int:
     length, stride, across = folded[-1][0], folded[-1][3], kept[-1]
     if 0 < abs(across[3]) < abs(stride) or (stride == 0 and across[3] != 0):
         return 1
-    if traits.bulky:
+    if traits.may_be_slow:
         return 1 if length < traits.row_lanes * BUNDLE_VECTORS and volume(kept) >= 4 else ALONG
     if 1 < length <= LONGEST_CELL and stride == traits.item_bytes and _follows(across, folded[-1]):
         return length
@@ -201,17 +202,21 @@ def _follows(outer: Axis, inner: Axis) -> bool:
     return outer[3:] == _scaled(inner, inner[0])
 
 
+def _task_bytes(traits: Traits) -> int:
+    return _TASK_BYTES // (SLOWNESS if traits.may_be_slow else 1)
+
+
 def _along(kept: list[Axis], folded: list[Axis], start: Axis, traits: Traits) -> tuple[Header, list[int]]:
     """The header, and the three strides of each input. The axes are left as the odometers are to walk them."""
     elements, results = volume(folded), volume(kept)
-    piece = piece_length(elements, traits.item_bytes, results)
+    piece = piece_length(elements, traits.item_bytes * (SLOWNESS if traits.may_be_slow else 1), results)
     # Rows too short to fill a vector give way to a longer axis. A piece then takes them all, so memory is read once.
     short = folded[-1][0] if traits.commutative and folded[-1][0] < 16 else 1
     row = take(folded, _longest(folded) if short > 1 else len(folded) - 1)
     cut_length = min(row[0], max(1, piece // min(short, volume(folded))))
     lines, lines_per_piece, cuts = volume(folded), max(1, piece // cut_length), groups_of(row[0], cut_length)
     pieces = cuts * groups_of(lines, lines_per_piece)
-    per_task = max(1, _TASK_BYTES // (elements * traits.item_bytes))
+    per_task = max(1, _task_bytes(traits) // (elements * traits.item_bytes))
     lookahead, row_bytes = PREFETCH_BYTES, row[0] * row[3]
     if folded and 0 < row_bytes < min(_NEAR_BYTES, folded[-1][3]):
         lookahead = folded[-1][3] * groups_of(PREFETCH_BYTES, row_bytes)  # what follows a row is not ours
@@ -292,11 +297,11 @@ def _across(
         grain, spare = (lanes, 0) if channels == 1 else (4 * channels, lanes)
         most = _TILE_ROW_BYTES // (row[0] * traits.item_bytes)
         if lines == 1 and beside == 1:
-            most = _TASK_BYTES // result_bytes
+            most = _task_bytes(traits) // result_bytes
         if lines > 1 or _is_large(cell, height, row[0], traits):
             most = min(most, traits.tile_capacity - spare)
         most = max(grain, most // beside)
-        if volume(kept) <= most and elements < 2 * _PIECE_ROWS and across[0] * result_bytes >= 4 * _TASK_BYTES:
+        if volume(kept) <= most and elements < 2 * _PIECE_ROWS and across[0] * result_bytes >= 4 * _task_bytes(traits):
             most = max(grain, across[0] // 2)  # too few rows for pieces, so threads share the columns
         tile = _even_share(across[0], most, grain)
     kept[place] = [groups_of(across[0], tile), across[1] * tile, tile] + _scaled(across, tile)
@@ -304,11 +309,13 @@ def _across(
 
     room = _PARTIAL_BYTES // (tiles * tile * traits.state_bytes)
     deep = elements // (folds * _PIECE_ROWS)
-    wanted = _power_of_two(min(tile_bytes // _TASK_BYTES, max(deep // 4, min(deep, 8 // tiles)), room, _MOST_PIECES))
-    if tiles >= 32 and tile_bytes <= 64 * _TASK_BYTES:
+    wanted = _power_of_two(
+        min(tile_bytes // _task_bytes(traits), max(deep // 4, min(deep, 8 // tiles)), room, _MOST_PIECES)
+    )
+    if tiles >= 32 and tile_bytes <= 64 * _task_bytes(traits):
         wanted = 1
     lines_per_piece = groups_of(lines, wanted)
-    per_task, pieces = max(1, _TASK_BYTES // tile_bytes), groups_of(lines, lines_per_piece)
+    per_task, pieces = max(1, _task_bytes(traits) // tile_bytes), groups_of(lines, lines_per_piece)
     header = Header(
         elements=elements, columns=across[0], output_stride=across[1], output_offset=start[1],
         tile=tile, tiles=tiles, tiles_per_task=per_task, pieces=pieces, lines=lines, lines_per_piece=lines_per_piece,
