@@ -161,6 +161,25 @@ def test_windows_that_reach_far_into_the_padding(op, dtype, length, window, stri
     check(x, op, window, stride, (before, max(0, span - length - before) + spare), dilation, count_include_pad=False)
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype", "options"),
+    [
+        ("sum", "float32", {"skipna": True}),
+        ("mean", "float16", {"fill": 0.1}),
+        ("sum", "int16", {"mode": "reflect"}),
+        ("mean", "uint8", {"mode": "wrap"}),
+        ("max", "bfloat16", {"skipna": True, "fill": 0.5}),
+        ("absmax", "int32", {"mode": "symmetric"}),
+        ("min", "float64", {}),
+    ],
+)
+def test_long_windows_along_memory(target, op, dtype, options):
+    x = sample(np.random.default_rng(16), (2, 9000), dtype, specials=0.0002)
+    for window, padding in ((12, (0, 0)), (70, (3, 100)), (300, (500, 0)), (1601, (200, 300)), (9000, (0, 1))):
+        check(x, op, [1, window], 1, [(0, 0), padding], held=guarded(x, "end"), **options)
+        check(x[0], op, window, 1, padding, held=guarded(x[0], "start"), **options)
+
+
 def test_windows_that_skip_cells_in_step():
     x = sample(np.random.default_rng(13), (9, 14, 50), np.int64)
     for before, side in itertools.product(range(4), ("start", "end")):

@@ -10,6 +10,7 @@ from kernels.vector import CACHE_LINE
 
 # What a vector's lanes hold: neighbouring columns, stretches of the axis that lie far apart, or neighbours on the axis.
 ACROSS, ALONG, STREAM = range(3)
+UNPADDED = -1
 COUNTERS = 4  # of a unit: its series' offset in x, its first column's in the result, its first row, its first column
 
 _MOST_INTERLEAVED = 12  # with more columns than this, lanes are better spent on the columns than on stretches of them
@@ -37,12 +38,25 @@ class Traits(NamedTuple):
     stream_lanes: int  # 0 if it cannot stream
 
 
+class Windows(NamedTuple):
+    """Where the windows lie, and what they need. The fields are as in `Geometry` and `Plan`."""
+
+    window: int
+    ahead: int
+    min_count: int
+    counted: bool
+    cells: int
+    mode: int
+
+
 class Geometry(NamedTuple):
     """The head of a plan. After it comes the odometer's table of units, which are segments of strips of series."""
 
     stopped: Any  # see `is_stopped`
     scratch_bytes: Any  # for each worker
     length: Any  # of the rolling axis
+    cells: Any  # for a padded stream, that axis' length in x
+    mode: Any  # its index in `MODES`, or else UNPADDED
     row_stride: Any  # x's, along that axis
     row_step: Any  # the result's, in elements
     columns: Any  # the elements after that axis that lie evenly spaced, and are taken as one axis
@@ -114,13 +128,20 @@ def _cut_stream(series: int, length: int, window: int, task_elements: int) -> in
 def plan_rolling(
     shape: list[int], strides: list[int], axis: int, window: int, min_count: int, center: bool, traits: Traits
 ) -> Plan:
-    """The plan for a call."""
-    lanes, vector_bytes, chunk, total_registers, stream_lanes = traits
-    first, columns, column_stride = _find_columns(shape, strides, axis)
-    length, row_stride, ahead = shape[axis], strides[axis], (window - 1) // 2 if center else 0
+    """The plan for a call of `rolling`."""
+    length, ahead = shape[axis], (window - 1) // 2 if center else 0
     counted = min_count < window or window > length
     window = min(window - 1 - ahead, length - 1) + 1 + min(ahead, length - 1)
-    ahead = min(ahead, length - 1)
+    windows = Windows(window, min(ahead, length - 1), min_count, counted, 0, UNPADDED)
+    return plan_windows(shape, strides, axis, windows, traits)
+
+
+def plan_windows(shape: list[int], strides: list[int], axis: int, windows: Windows, traits: Traits) -> Plan:
+    """The plan for a result of this `shape`. Only streams can be padded."""
+    lanes, vector_bytes, chunk, total_registers, stream_lanes = traits
+    window, ahead, min_count, counted, cells, mode = windows
+    first, columns, column_stride = _find_columns(shape, strides, axis)
+    length, row_stride = shape[axis], strides[axis]
 
     outer: list[Axis] = [[1, 0, 0, 0, 0]]
     size, row_step = columns, columns
@@ -136,8 +157,9 @@ def plan_rolling(
 
     most_columns = _MOST_INTERLEAVED if row_stride == column_stride * columns else _MOST_PICKED
     method = ALONG if first == axis + 1 and columns <= most_columns else ACROSS
-    is_endless = follow_on and not counted
-    if stream_lanes and method == ALONG and columns == 1 and (is_endless or series == 1 or length >= _SHORTEST_STREAM):
+    is_endless = follow_on and not counted and mode == UNPADDED
+    is_long = is_endless or series == 1 or length >= _SHORTEST_STREAM
+    if mode != UNPADDED or (stream_lanes and method == ALONG and columns == 1 and is_long):
         method = STREAM
 
     strips, strip_columns, width, together, period = 1, columns, columns, lanes if method == ALONG else 1, 0
@@ -177,8 +199,8 @@ def plan_rolling(
     units, task_units = volume(outer), groups_of(task_elements, together * segment_rows * strip_columns) * together
     scratch_bytes = groups_of(scratch_vectors * vector_bytes, CACHE_LINE) * CACHE_LINE
     head = Geometry(
-        0, scratch_bytes, length, row_stride, row_step, columns, column_stride, window, ahead, min_count, segment_rows,
-        period, strip_columns, units, task_units, tile_rows, tile_vectors,
+        0, scratch_bytes, length, cells, mode, row_stride, row_step, columns, column_stride, window, ahead, min_count,
+        segment_rows, period, strip_columns, units, task_units, tile_rows, tile_vectors,
     )  # fmt: skip
     words = list(head) + table_of(coalesced(outer), COUNTERS)
     return Plan(method, counted, column_stride, groups_of(units, task_units), scratch_bytes, words)

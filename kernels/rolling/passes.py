@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kernels.elements import FLOAT64, UINT8, Element
+from kernels.elements import FLOAT32, FLOAT64, UINT8, Element
 from kernels.jit.routine import Task
 from kernels.odometer import groups_of
 from kernels.operators import State
@@ -109,11 +109,16 @@ class Column:
 
 
 class Call:
-    """A task, from the arguments: x, the C-ordered result, scratch (see `own_scratch`), the plan, ddof as a float."""
+    """A task, from the arguments: x, the C-ordered result, scratch (see `own_scratch`), the plan, ddof as a float.
 
-    def __init__(self, task: Task, statistic: Statistic, access: Access, result: Element) -> None:
+    If it is `padded`, the last is instead the fill, as an array of x's type.
+    """
+
+    def __init__(self, task: Task, statistic: Statistic, access: Access, result: Element, padded: bool = False) -> None:
         x, self.out, shared, self.plan = task.pointer(), task.pointer(result), task.pointer(), task.pointer()
-        self.statistic, self.ddof, self.table = statistic, task.real(), self.plan + HEAD
+        self.statistic, self.table = statistic, self.plan + HEAD
+        self.fill = task.pointer(access.element).load() if padded else None
+        self.ddof = constant(0, FLOAT64) if padded else task.real()
         geometry = self.geometry = read_record(Geometry, self.plan)
         self.x = Line(x, access, geometry.column_stride)
         self.scratch = own_scratch(shared, task.worker, geometry.scratch_bytes).view(statistic.work)
@@ -126,7 +131,8 @@ class Chunks:
 
     def __init__(self, call: Call, lanes: int, counter: Element | None) -> None:
         counted = counter is not None
-        statistic, geometry, work = call.statistic, call.geometry, call.statistic.work
+        statistic, geometry = call.statistic, call.geometry
+        work = FLOAT32 if statistic.work is FLOAT32 else FLOAT64  # what counts are taken in
         self.statistic, self.counted, self.lanes, self._work = statistic, counted, lanes, work
         self.is_stopped = partial(is_stopped, call.plan)
         self.no_total = spread((statistic.reducer.identity(), *[constant(0, FLOAT64)] * counted), lanes)

@@ -25,7 +25,7 @@ class Counts(NamedTuple):
 
 @dataclass(frozen=True)
 class Statistic(ABC):
-    """A statistic that is computed in `work`, float32 or float64."""
+    """A statistic that is computed in `work`. For `rolling`, that is float32 or float64."""
 
     work: Element
 
@@ -40,6 +40,11 @@ class Statistic(ABC):
         lanes = target.vector_bits // self.work.bits
         stream_lanes = 2 * lanes * self.streams  # two registers, which halves the cost of the loops themselves
         return Traits(lanes, target.vector_bits // 8, self.chunk, self.total_registers, stream_lanes)
+
+    @property
+    def result(self) -> Element:
+        """The type that `finish` gives."""
+        return self.work
 
     @property
     @abstractmethod
@@ -145,7 +150,7 @@ class MovingSum(Statistic):
         return self.empty()  # adding to the total itself would round it at every step
 
     def settle(self, state: Value, total: State) -> Value:
-        return state + convert(wide_value(total), self.work)
+        return state + convert(wide_value(total) if self.work.is_float else total, self.work)
 
     def finish(self, left: Value, right: Value, counts: Counts) -> Value:
         return left + right

@@ -38,6 +38,8 @@ from kernels.vector import (
     when,
 )
 from kernels.vector.context import target
+from kernels.window.modes import cell_offset
+from kernels.window.program import MODES, Sweep
 from kernels.window.rows import Loader, clamp, copy_converted
 
 _MOST_DELAYS = 3  # up to this `q`, adding each stretch to every window that has it beats two passes
@@ -127,27 +129,42 @@ class _Segment:
         self._geometry, self._lanes, self._x, self._out = geometry, lanes, x, out + start
         self._start, self._count = start, minimum(geometry.segment_rows, geometry.length - start)
         self._lead = start + geometry.ahead
-        self._first = maximum(self._lead - ceil_divide(geometry.window - 1, lanes) * lanes, 0)
+        self._fill, self._first = call.fill, self._lead - ceil_divide(geometry.window - 1, lanes) * lanes
+        if call.fill is None:
+            self._first = maximum(self._first, 0)
         self.rows = ceil_divide(self._lead + self._count - self._first, lanes)
-        self._staged = stack(self._work, (_TILE_ROWS + 1) * lanes)
+        self._values = self._results = stack(self._work, (_TILE_ROWS + 1) * lanes)
+        if call.statistic.result is not self._work:
+            self._results = stack(call.statistic.result, (_TILE_ROWS + 1) * lanes)
+
+    def _stage(self, position: Value, count: Value, length: Value) -> None:
+        """Convert `count` values from `position` on. Outside the series, they are NaN unless it is padded."""
+        geometry, work, line = self._geometry, self._work, self._x + position
+        outside = constant(np.nan, work) if self._fill is None else convert(self._fill, work)
+        loader = Loader(self._lanes // 2, lambda elements: [convert(elements, work)], [outside])
+        low = constant(0) if self._fill is None else clamp(-position, 0, count)
+        high, ahead = clamp(length - position, low, count), (line + count).start.address - line.start.address
+        loader.padded_copy([self._values], line, low, high, count, ahead)
+        if self._fill is not None:
+            used = minimum(count, geometry.length + geometry.ahead - position)
+            for margin in loop(0, select(geometry.mode == MODES.index("constant"), 0, used - (high - low))):
+                cell = margin + select(margin < low, 0, high - low)
+                offset = cell_offset(position + cell, Sweep.plain(geometry.cells, geometry.row_stride), geometry.mode)
+                loader.copy_one([self._values], cell, self._x.plus_bytes(offset))
 
     def tile(self, row: Value, rows: Value) -> Iterator[tuple[Column, Column]]:
         """Some rows' values and results. They are staged if they meet an end, or need converting."""
-        work, lanes, staged, length = self._work, self._lanes, self._staged, self._geometry.length
+        lanes, staged = self._lanes, self._results
+        length = self._geometry.length if self._fill is None else self._geometry.cells
         position, count = self._first + row * lanes, rows * lanes
         line, offset = self._x + position, position - self._lead
-        stages_values = (position + count > length) | (line.access != Access(work))
-        stages_results = (offset < 0) | (offset + count > self._count) | (self._out.type is not work)
+        stages_values = (position < 0) | (position + count > length) | (line.access != Access(self._work))
+        stages_results = (offset < 0) | (offset + count > self._count) | (self._out.type is not staged.type)
         with when(stages_values):
-            loader = Loader(lanes // 2, lambda elements: [convert(elements, work)], [constant(np.nan, work)])
-            ahead = (line + count).start.address - line.start.address
-            loader.padded_copy([staged], line, constant(0), clamp(length - position, 0, count), count, ahead)
-        places = (
-            select(stages_values, staged.address, line.start.address),
-            select(stages_results, staged.address, (self._out + offset).address),
-        )
-        values, results = (_Vectors(Pointer.at(place, work), lanes, lanes) for place in places)
-        yield values, results
+            self._stage(position, count, length)
+        values = Pointer.at(select(stages_values, self._values.address, line.start.address), self._work)
+        results = Pointer.at(select(stages_results, staged.address, (self._out + offset).address), staged.type)
+        yield _Vectors(values, lanes, lanes), _Vectors(results, lanes, lanes)
         with when(stages_results):
             low, high = maximum(-offset, 0), minimum(self._count - offset, count)
             copy_converted(self._out + (offset + low), staged + low, high - low, count)
@@ -204,12 +221,14 @@ def _slide(chunks: _StateChunks, geometry: Geometry, scratch: Pointer, segment: 
         blocks.advance(segment.rows, columns, None)
 
 
-def emit_stream(task: Task, statistic: Statistic, access: Access, result: Element, counted: bool) -> None:
+def emit_stream(
+    task: Task, statistic: Statistic, access: Access, result: Element, counted: bool, padded: bool = False
+) -> None:
     """Takes the arguments of `Call`."""
-    call = Call(task, statistic, access, result)
+    call = Call(task, statistic, access, result, padded)
     chunks = _StateChunks(call, statistic.traits(target()).stream_lanes, INT16 if counted else None)
     for _, (source, destination, start, _) in walk(call.table, COUNTERS, *call.units):
         segment = _Segment(call, chunks.lanes, call.x.plus_bytes(source), call.out + destination, start)
         _slide(chunks, call.geometry, call.scratch, segment)
-        if not counted:
+        if not (counted or padded):
             segment.blank_short_windows()
