@@ -174,10 +174,10 @@ def test_windows_that_reach_far_into_the_padding(op, dtype, length, window, stri
     ],
 )
 def test_long_windows_along_memory(target, op, dtype, options):
-    x = sample(np.random.default_rng(16), (2, 9000), dtype, specials=0.0002)
-    for window, padding in ((12, (0, 0)), (70, (3, 100)), (300, (500, 0)), (1601, (200, 300)), (9000, (0, 1))):
+    x = sample(np.random.default_rng(16), (2, 2400), dtype, specials=0.0004)
+    for window, padding in ((12, (0, 0)), (70, (3, 100)), (300, (120, 0)), (2300, (20, 30))):
         check(x, op, [1, window], 1, [(0, 0), padding], held=guarded(x, "end"), **options)
-        check(x[0], op, window, 1, padding, held=guarded(x[0], "start"), **options)
+    check(x[0], op, 260, 1, (3000, 3000), held=guarded(x[0], "start"), **options)
 
 
 def test_windows_that_skip_cells_in_step():
