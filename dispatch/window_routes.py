@@ -168,7 +168,11 @@ def _plan(
         return _Plan(streams, Routine(emit_stream, target, (streams.statistic, access, result, False, True)), None)
     tiles = Layout(merged, fold, lanes, mode)
     polls = are_huge(tiles.tasks, tiles.work_bytes)
-    return _Plan(tiles, Routine(emit_window, target, (fold, access, result, polls)), None)
+    return _Plan(
+        tiles,
+        Routine(emit_window, target, (fold, access_of(stored, tiles.lane_stride), result, tiles.woven, polls)),
+        None,
+    )
 
 
 def _run_of(plan: _Plan, request: Request, x: Array, threads: int) -> Run:

@@ -180,6 +180,23 @@ def test_long_windows_along_memory(target, op, dtype, options):
     check(x[0], op, 260, 1, (3000, 3000), held=guarded(x[0], "start"), **options)
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype", "inner", "window", "padding", "options"),
+    [
+        ("max", "uint8", (3,), [3], [(1, 1)], {}),
+        ("sum", "int16", (4,), [4], [(0, 0)], {}),
+        ("mean", "float32", (2,), [5], [(3, 4)], {"count_include_pad": False}),
+        ("min", "float64", (8,), [3], [(1, 0)], {"mode": "wrap"}),
+        ("sum", "float32", (2, 3), [2, 1], [(0, 1), (0, 0)], {"mode": "reflect"}),
+    ],
+)
+def test_windows_across_narrow_axes(target, op, dtype, inner, window, padding, options):
+    for length, height, stride in ((70, 2, 1), (3001, 1, 1), (1500, 13, 2)):
+        x = sample(np.random.default_rng(length), (3, length, *inner), dtype, specials=0.001)
+        strides, paddings = [1, stride, *[1] * len(inner)], [(0, 0), (height // 2, 0), *padding]
+        check(x, op, [1, height, *window], strides, paddings, held=guarded(x, "end"), **options)
+
+
 def test_windows_that_skip_cells_in_step():
     x = sample(np.random.default_rng(13), (9, 14, 50), np.int64)
     for before, side in itertools.product(range(4), ("start", "end")):

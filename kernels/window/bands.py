@@ -13,6 +13,7 @@ from kernels.odometer import groups_of
 from kernels.vector import CACHE_LINE
 from kernels.window.folds import Fold
 from kernels.window.program import MODES, Sweep
+from kernels.window.tiling import long_axis
 
 # These bound the set of kernels. Past them, passes over a tile are as fast.
 _LONGEST_SIDE, _DEEPEST, _LONGEST_STRIDE, _WIDEST_GAP, _MOST_LOADS = 7, 5, 7, 4, 5
@@ -26,6 +27,7 @@ _BAND_WINDOWS = 6  # a band rereads the rows that it shares with the one before
 _CROWDED_BAND_WINDOWS = 2  # up to twice as fast on rows of 4 KB
 _PREFETCH_BYTES = 256
 _PAGE = 4096
+_NARROW_BYTES = 8  # rows as short as this leave most lanes idle
 
 
 class Shape(NamedTuple):
@@ -108,6 +110,9 @@ class Bands:
     ) -> "Bands | None":
         """The bands for merged `sweeps`, if the stencil kernel suits them."""
         if max([sweep.window for sweep in sweeps]) > _LONGEST_IN_TWO_LOADS:
+            return None
+        is_narrow = sweeps[-1].length * fold.size <= _NARROW_BYTES or (mode != "constant" and sweeps[-1].padding)
+        if is_narrow and long_axis(sweeps, fold, lanes) < len(sweeps) - 1:
             return None
         *outer, batch, depth, height, row = slices = _as_slices(sweeps)
         size, cells, planes = element.size, row.extent(row.outputs), fold.planes

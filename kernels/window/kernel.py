@@ -179,8 +179,26 @@ class _Tile:
                         results = self._fold.lower([self._merged(plane, index) for plane in sources], volume)
                         (out + row.destination + index).store(convert(results, out.type), partial)
 
+    def weave(self, out: Pointer, woven: int) -> None:
+        """Write the results of each `woven` rows in turns. No row is shorter than a vector."""
+        head, lanes = self.head, self._lanes
+        for number in loop(0, head.result_rows, woven):
+            rows = [read_record(ResultRow, self._result_rows, number + row) for row in range(woven)]
+            for start in loop(0, head.result_length, lanes):
+                index = minimum(start, head.result_length - lanes)
+                planes = [
+                    concatenate([self._merged([plane + (row.source + head.tap_0)], index) for row in rows])
+                    for plane in self._planes
+                ]
+                for first in range(0, woven * lanes, lanes):
+                    order = [place % woven * lanes + place // woven for place in range(first, first + lanes)]
+                    results = self._fold.lower(
+                        [shuffle(order, plane) for plane in planes], convert(head.volume, FLOAT64)
+                    )
+                    (out + (rows[0].destination + index * woven + first)).store(convert(results, out.type))
 
-def emit_window(task: Task, fold: Fold, access: Access, result: Element, polls: bool) -> None:
+
+def emit_window(task: Task, fold: Fold, access: Access, result: Element, woven: int, polls: bool) -> None:
     """Arguments: x, the result, scratch (see `own_scratch`), the program, and the fill as an array of x's type.
 
     For huge tiles, it `polls` at every step whether it `is_stopped`.
@@ -193,4 +211,7 @@ def emit_window(task: Task, fold: Fold, access: Access, result: Element, polls: 
         rows, first_cell, first_result = tile.locate(number)
         tile.load(Line(x, access, head.lane_stride), rows, first_cell)
         tile.fold()
-        tile.store(out + first_result)
+        if woven > 1:
+            tile.weave(out + first_result, woven)
+        else:
+            tile.store(out + first_result)

@@ -40,7 +40,14 @@ class Schedule:
     """The `passes` over a dense tile of `rooms` cells. They leave `rooms`, whose results merge the `result_taps`."""
 
     def __init__(
-        self, sweeps: Sequence[Sweep], outputs: Sequence[int], rooms: Sequence[int], lanes: int, fold: Fold
+        self,
+        sweeps: Sequence[Sweep],
+        outputs: Sequence[int],
+        rooms: Sequence[int],
+        lanes: int,
+        fold: Fold,
+        *,
+        merges_to_store: bool,
     ) -> None:
         self.rooms, self.result_taps = list(rooms), [0]
         self.passes: list[Pass] = []
@@ -51,7 +58,7 @@ class Schedule:
         folded = [axis for axis, sweep in enumerate(sweeps) if sweep.window > 1 or sweep.stride > 1]
         for axis in folded:
             self._axis, self._inner = axis, math.prod(self.rooms[axis + 1 :])
-            self._fold_axis(sweeps[axis], outputs[axis], is_last=axis == folded[-1])
+            self._fold_axis(sweeps[axis], outputs[axis], is_last=merges_to_store and axis == folded[-1])
 
     def _fold_axis(self, sweep: Sweep, outputs: int, *, is_last: bool) -> None:
         window, dilation = sweep.window, sweep.dilation

@@ -22,6 +22,7 @@ _ROW_COST, _TILE_COST = 256, 1024
 _TASK_BYTES = 32 << 10
 # Two stages pay once tiles load each cell this often and this many cells more, or need this many bytes.
 _MOST_LOADS, _STAGE_CELLS, _LARGEST_TILE = 4, 1 << 19, 16 << 20
+_MOST_WOVEN, _SHORTEST_WOVEN = 8, 32  # rows that are interleaved in memory: how many, and their length
 
 
 def merge_axes(sweeps: Sequence[Sweep]) -> list[Sweep]:
@@ -36,6 +37,20 @@ def merge_axes(sweeps: Sequence[Sweep]) -> list[Sweep]:
             sweep = sweep._replace(length=repeats * sweep.length, outputs=repeats * sweep.outputs)
         merged.append(sweep)
     return merged or [Sweep.plain(1, 0)]
+
+
+def long_axis(sweeps: Sequence[Sweep], fold: Fold, lanes: int) -> int:
+    """The axis that a tile's rows run along. It is the last, unless that would make them a few cells each."""
+    for axis in reversed(range(len(sweeps) - 1)):
+        inner = sweeps[axis + 1 :]
+        cells = math.prod([sweep.length for sweep in inner])
+        if max(cells, math.prod([sweep.outputs for sweep in inner])) > _MOST_WOVEN:
+            break
+        is_long = sweeps[axis].outputs >= max(lanes, _SHORTEST_WOVEN) and sweeps[axis].stride <= 2
+        has_windows = not all(sweep.is_plain for sweep in inner)
+        if is_long and has_windows and (cells * fold.size < CACHE_LINE // 2 or any(sweep.padding for sweep in inner)):
+            return axis
+    return len(sweeps) - 1
 
 
 class Tile(NamedTuple):
@@ -66,8 +81,11 @@ class Tile(NamedTuple):
         return math.prod(self.extents[: self.row_axis])
 
 
-def _choose_tile(sweeps: Sequence[Sweep], cell_bytes: int) -> Tile:
-    """Start too small, and keep doubling along whichever axis saves most. Threads mostly come in pairs."""
+def _choose_tile(sweeps: Sequence[Sweep], cell_bytes: int, whole_axes: int) -> Tile:
+    """Start too small, and keep doubling along whichever axis saves most. Threads mostly come in pairs.
+
+    This many `whole_axes` before the last are not cut.
+    """
 
     def judged(counts: list[int]) -> tuple[int, int, list[int]]:
         tile = Tile.of(sweeps, counts)
@@ -78,6 +96,7 @@ def _choose_tile(sweeps: Sequence[Sweep], cell_bytes: int) -> Tile:
         return Tile.of(sweeps, whole[2])
     sizes = [max(1, sweep.span // sweep.stride // 2) for sweep in sweeps]
     sizes[-1] = max(sizes[-1], 4 * _ROW_COST // cell_bytes // sweeps[-1].stride, 1)
+    sizes[-1 - whole_axes : -1] = [sweep.outputs for sweep in sweeps[-1 - whole_axes : -1]]
     cost, _, counts = judged([groups_of(sweep.outputs, size) for sweep, size in zip(sweeps, sizes, strict=True)])
     while True:
         grown = [
@@ -96,17 +115,24 @@ def _choose_tile(sweeps: Sequence[Sweep], cell_bytes: int) -> Tile:
 
 
 class Layout:
-    """How a call is carried out. Sweeps come in the order in which the result is C-ordered, and none is empty."""
+    """How a call is carried out. Sweeps come in the order in which the result is C-ordered, and none is empty.
+
+    Narrow axes inside the `long_axis` come before it in a tile. Their rows of results are `woven` together again.
+    """
 
     def __init__(self, sweeps: Sequence[Sweep], fold: Fold, lanes: int, mode: str) -> None:
-        self._sweeps, self._mode = sweeps, mode
-        self._tile = tile = _choose_tile(sweeps, fold.size * fold.planes)
+        along = long_axis(sweeps, fold, lanes)
+        steps = [math.prod(sweep.outputs for sweep in sweeps[axis + 1 :]) for axis in range(len(sweeps))]
+        order = [*range(along), *range(along + 1, len(sweeps)), along]
+        self._steps, sweeps = [steps[axis] for axis in order], [sweeps[axis] for axis in order]
+        self._sweeps, self._mode, self.woven, self.lane_stride = sweeps, mode, steps[along], sweeps[-1].x_stride
+        self._tile = tile = _choose_tile(sweeps, fold.size * fold.planes, len(sweeps) - 1 - along)
         self._unit = math.prod(tile.extents[tile.row_axis + 1 :])
         rooms = list(tile.extents)
         if all(sweep.is_plain for sweep in sweeps[tile.row_axis + 1 :]):
             rooms[tile.row_axis] = self._row_room(lanes)
         self._pitch = rooms[tile.row_axis] * self._unit
-        self._schedule = Schedule(sweeps, tile.outputs, rooms, lanes, fold)
+        self._schedule = Schedule(sweeps, tile.outputs, rooms, lanes, fold, merges_to_store=self.woven == 1)
         self._table_size = max(tile.rows, min(tile.extents[tile.row_axis], sweeps[tile.row_axis].padding))
         self._counts = [groups_of(sweep.outputs, size) for sweep, size in zip(sweeps, tile.outputs, strict=True)]
         self._tile_bytes = math.prod(tile.extents) * fold.size * fold.planes + tile.rows * _ROW_COST + _TILE_COST
@@ -140,7 +166,7 @@ class Layout:
     def _result_rows(self, steps: Sequence[int]) -> tuple[NDArray[np.int64], int]:
         """The `ResultRow` records, and the length of each."""
         rooms, outputs, axis = self._schedule.rooms, self._tile.outputs, len(self._sweeps) - 1
-        while axis and rooms[axis] == outputs[axis] == self._sweeps[axis].outputs:
+        while axis and self.woven == 1 and rooms[axis] == outputs[axis] == self._sweeps[axis].outputs:
             axis -= 1
         rows = np.zeros((1, 2), np.int64)
         for outer in range(axis):
@@ -167,8 +193,7 @@ class Layout:
     @cached_property
     def program(self) -> NDArray[np.int64]:
         """What the kernel reads."""
-        sweeps, tile, schedule = self._sweeps, self._tile, self._schedule
-        steps = [math.prod(sweep.outputs for sweep in sweeps[axis + 1 :]) for axis in range(len(sweeps))]
+        sweeps, tile, schedule, steps = self._sweeps, self._tile, self._schedule, self._steps
         axes = [
             Axis(
                 count,
@@ -187,7 +212,7 @@ class Layout:
         head = Head(
             0, math.prod(self._counts), self._task_tiles, self.scratch_bytes, schedule.size, self._table_size,
             MODES.index(self._mode), math.prod(sweep.window for sweep in sweeps), len(axes), self._unit,
-            sweeps[-1].x_stride, self._pitch, len(schedule.passes), len(result_rows), result_length,
+            self.lane_stride, self._pitch, len(schedule.passes), len(result_rows), result_length,
             len(schedule.result_taps), *(schedule.result_taps + [0] * STORED_TAPS)[:STORED_TAPS],
         )  # fmt: skip
         records = [field for record in (head, *axes, *schedule.passes) for field in record]
