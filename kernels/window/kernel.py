@@ -55,7 +55,7 @@ class _Tile:
         self._loader = Loader(self._lanes, fold.lift, padding, self._poll)
         self._planes = [scratch + plane * head.plane_size for plane in range(fold.planes)]
         self._row_offsets = (scratch + fold.planes * head.plane_size).view(INT64)
-        self._cell_offsets = self._row_offsets + head.table_size
+        self._repeats = self._row_offsets + head.table_size  # where in a row of x each element of its padding is
 
     def _poll(self) -> None:
         if self._polls:
@@ -91,31 +91,23 @@ class _Tile:
         head, loader, axis = self.head, self._loader, read_record(Axis, self._axes, self.head.axes - 1)
         low = clamp(-first_cell, 0, axis.extent)
         high = clamp(axis.length - first_cell, low, axis.extent)
-        repeated = (head.mode != MODES.index("constant")) & (high - low < axis.extent)
-        margins = select(repeated, low + axis.extent - high, 0)
+        margins = select(head.mode == MODES.index("constant"), 0, low + axis.extent - high)
         for margin in loop(0, margins):
             cell = margin + select(margin < low, 0, high - low)
             self._poll()
-            self._cell_offsets[margin] = cell_offset(first_cell + cell, axis, head.mode)
+            offset = cell_offset(first_cell + cell, axis, head.mode)
+            for index in loop(0, head.unit):
+                self._repeats[margin * head.unit + index] = offset + index * head.lane_stride
         for row in loop(0, rows):
             offset, planes = self._row_offsets[row], [plane + row * head.pitch for plane in self._planes]
             start, stop = select(offset == PADDING, (0, 0), (low * head.unit, high * head.unit))
             line, later = x.plus_bytes(offset), self._row_offsets[minimum(row + ROWS_AHEAD, rows - 1)]
             ahead = select(later == PADDING, 0, later - offset)
             loader.padded_copy(planes, line + first_cell * head.unit, start, stop, axis.extent * head.unit, ahead)
-        with when(repeated):
-            self._repeat_cells(x, rows, low, high - low, margins)
-
-    def _repeat_cells(self, x: Line, rows: Value, low: Value, inside: Value, margins: Value) -> None:
-        """Overwrite the padding at the ends of rows with the cells that the mode names."""
-        head = self.head
-        for margin in loop(0, margins):
-            start = (margin + select(margin < low, 0, inside)) * head.unit
-            for index in loop(0, head.unit):
-                column = x.plus_bytes(self._cell_offsets[margin]) + index
-                for row in loop(0, rows):
-                    line = column.plus_bytes(self._row_offsets[row])
-                    self._loader.copy_one(self._planes, row * head.pitch + start + index, line)
+            with when(margins > 0):
+                for first, last, skipped in ((0, start, 0), (start, margins * head.unit, stop - start)):
+                    for index in loop(first, last):
+                        loader.copy_one(planes, index + skipped, line.plus_bytes(self._repeats[index]))
 
     def _merged(self, taps: Sequence[Pointer], index: Operand) -> Value:
         self._poll()

@@ -16,6 +16,7 @@ _SLACK_VECTORS = 4  # a pass that takes every third lane reads this far past its
 
 
 _PASS_COST = 3  # as taps: a pass's trip through the second-level cache
+_HALVING_TAPS = max(taps for taps, lane_step in PASS_KINDS if lane_step == 2)
 _LONGEST_SEARCHED = 1024
 _RUNNING_VECTORS = 6  # a running sum must not wait for the store of the row before
 
@@ -77,7 +78,7 @@ class Schedule:
             self._running_sums(window, outputs)
             return
         stored = is_last and stride == 1
-        most_taps = STORED_TAPS if stored or (self._inner == 1 and stride == 2) else MOST_TAPS
+        most_taps = STORED_TAPS if stored else _HALVING_TAPS if self._inner == 1 and stride == 2 else MOST_TAPS
         levels = list(_levels(window, MOST_TAPS if window <= 5 else most_taps, self._overlaps)[1])
         single_cells, distance = self._current, dilation * self._inner
         while levels:

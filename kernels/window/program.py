@@ -11,7 +11,7 @@ from kernels.odometer import groups_of
 from kernels.vector import Operand, Pointer
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
-MOST_TAPS, STORED_TAPS = 8, 3
+MOST_TAPS, STORED_TAPS = 8, 5
 # (taps, distance between the lanes' sources) of each kind of pass; None is a distance that is known only at run time.
 PASS_KINDS = (*((taps, 1) for taps in range(1, MOST_TAPS + 1)), (1, 2), (2, 2), (3, 2), (1, 3), (1, None))
 RUNNING = len(PASS_KINDS)  # one more kind, for integers: the first two taps less the third
@@ -119,6 +119,8 @@ class Head(NamedTuple):
     tap_0: Any
     tap_1: Any
     tap_2: Any
+    tap_3: Any
+    tap_4: Any
 
 
 class Axis(NamedTuple):

@@ -133,7 +133,8 @@ class Layout:
             rooms[tile.row_axis] = self._row_room(lanes)
         self._pitch = rooms[tile.row_axis] * self._unit
         self._schedule = Schedule(sweeps, tile.outputs, rooms, lanes, fold, merges_to_store=self.woven == 1)
-        self._table_size = max(tile.rows, min(tile.extents[tile.row_axis], sweeps[tile.row_axis].padding))
+        repeats = 0 if mode == "constant" else min(tile.extents[tile.row_axis], sweeps[tile.row_axis].padding)
+        self._table_size = max(tile.rows, repeats * self._unit)
         self._counts = [groups_of(sweep.outputs, size) for sweep, size in zip(sweeps, tile.outputs, strict=True)]
         self._tile_bytes = math.prod(tile.extents) * fold.size * fold.planes + tile.rows * _ROW_COST + _TILE_COST
         self._task_tiles = groups_of(_TASK_BYTES, self._tile_bytes)
