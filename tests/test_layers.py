@@ -8,9 +8,18 @@ import pytest
 
 from tests.support import ROOT
 
-# Each part of `kernels` may import only from the rows above its own. Any that is not listed is a family of kernels.
-FAMILIES = "<the families>"
-LAYERS = [{"elements", "targets"}, {"vector"}, {"jit", "odometer"}, {"operators"}, {FAMILIES}, {"registry"}]
+# Each part of `kernels` may import only from itself and the rows above its own.
+LAYERS = [
+    {"elements"},
+    {"targets"},
+    {"vector"},
+    {"jit", "odometer"},
+    {"operators"},
+    {"reduce", "elementwise", "window", "order"},
+    {"segments", "rolling"},
+    {"scan"},
+    {"registry", "njit"},
+]
 KNOW_INSTRUCTION_SETS = ("kernels.vector", "kernels.jit", "kernels.targets", "kernels.registry")
 
 SOURCES = {
@@ -41,9 +50,12 @@ def importers(of, among):
     ]
 
 
+def part_of(module):
+    return module.split(".")[1]
+
+
 def layer_of(module):
-    part = module.split(".")[1]
-    return next((index for index, layer in enumerate(LAYERS) if part in layer), LAYERS.index({FAMILIES}))
+    return next(index for index, layer in enumerate(LAYERS) if part_of(module) in layer)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +110,10 @@ def test_layers_look_only_down():
         (module, name)
         for module, names in IMPORTS.items()
         for name in names
-        if module.startswith("kernels.") and name.startswith("kernels.") and layer_of(name) > layer_of(module)
+        if module.startswith("kernels.")
+        and name.startswith("kernels.")
+        and part_of(name) != part_of(module)
+        and layer_of(name) >= layer_of(module)
     ]
     assert upward == []
 
