@@ -90,7 +90,7 @@ class _Sweep:
         window = self._geometry.window
         for _, leaving, new, results in self._columns(entering, 0, rows):
             for row in loop(0, rows, window):
-                self._chunks.slide(leaving + row, new + row, results + row, window, None)
+                self._chunks.slide(leaving + row, new + row, results + row, window, window, None)
 
 
 def emit_rolling(task: Task, statistic: Statistic, access: Access, result: Element, along: bool, counted: bool) -> None:

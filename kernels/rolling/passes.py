@@ -181,8 +181,11 @@ class Chunks:
         """What the window at `row` has of the leaving chunk, given the `state` of the rows after that one."""
         return state
 
-    def slide(self, leaving: Any, entering: Any, results: Any, length: Value, middle: State) -> State:
-        """Give the results of a chunk and return its state. `middle` is the total that its windows share, or None."""
+    def slide(self, leaving: Any, entering: Any, results: Any, length: Value, rows: Value, middle: State) -> State:
+        """Give the results of a chunk's first `rows`, and return their state.
+
+        `middle` is the total that its windows share, or None.
+        """
         statistic, state = self.statistic, Var(self.empty)
         between = middle[1] if middle is not None and self.counted else None
         earlier = None if between is None else convert(between, self._work)
@@ -198,7 +201,7 @@ class Chunks:
             state.value = self.add(state.value, leaving[row + 1], self._left_shares[row], earlier)
             keep_suffix(row)
         state.value = self.empty
-        for row in loop(0, length):
+        for row in loop(0, rows):
             state.value = self.add(state.value, entering[row], self._shares[row])
             results[row] = self.result(self._suffixes[row], state.value, row, between)
         return state.value
@@ -233,7 +236,7 @@ class Blocks:
             self._totals[index] = self._chunks.no_total
 
     def advance(self, rows: Value, columns: Callable[[Value, Value], Iterator[Any]], early: Value | None) -> None:
-        """Take whole chunks until `rows` are done, and slide each down the `columns(row, rows)`.
+        """Take chunks until `rows` are done, and slide each down the `columns(row, rows)`. Only the last may be cut.
 
         Those come as their number and the first arguments of `slide`. If `early` holds, only totals are gathered.
         """
@@ -242,14 +245,15 @@ class Blocks:
             leave_if((done.value >= rows) | chunks.is_stopped())
             length = minimum(chunks.statistic.chunk, self._window - place.value)
             records = (place.value // chunks.statistic.chunk + 1) * self._width
-            for column, leaving, new, results in columns(done.value, length):
+            wanted = minimum(length, rows - done.value)
+            for column, leaving, new, results in columns(done.value, wanted):
                 own = Var(chunks.no_total)
                 for is_early in (False,) if early is None else either(early):
                     if is_early:
                         own.value = chunks.total(chunks.summarise(new, length), length)
                     else:
                         middle = chunks.merge(totals[records + column], totals[column])
-                        own.value = chunks.total(chunks.slide(leaving, new, results, length, middle), length)
+                        own.value = chunks.total(chunks.slide(leaving, new, results, length, wanted, middle), length)
                         totals[column] = chunks.merge(totals[column], own.value)
                 totals[records + column] = own.value
             done.value += length

@@ -195,7 +195,7 @@ def _slide(chunks: _StateChunks, geometry: Geometry, scratch: Pointer, segment: 
         step = select(window <= _MOST_DELAYS, 1, window)
         most = _TILE_ROWS // step * step
         for first in loop(0, segment.rows, most):
-            rows = minimum(most, ceil_divide(segment.rows - first, step) * step)
+            rows = minimum(most, segment.rows - first)
             for values, results in segment.tile(first, rows):
                 for row in loop(0, select(window <= _MOST_DELAYS, rows, 0)):
                     whole, rest = stretches.of(values[row])
@@ -205,7 +205,8 @@ def _slide(chunks: _StateChunks, geometry: Geometry, scratch: Pointer, segment: 
                             state.value, wholes[delay] = chunks.add(wholes[delay], whole), state.value
                     results[row] = chunks.result(chunks.empty, state.value, row)
                 for row in loop(0, select(window <= _MOST_DELAYS, 0, rows), window):
-                    chunks.slide(leaving, _Entering(values + row, stretches, leaving), results + row, window, None)
+                    entering = _Entering(values + row, stretches, leaving)
+                    chunks.slide(leaving, entering, results + row, window, minimum(window, rows - row), None)
     with when(window > chunk):
         # The first block follows an empty chunk over and over, and rows that will never leave go to a spare one.
         spare, ring = rows_at(2 * chunk, chunk), rows_at(4 * chunk, window)
