@@ -18,8 +18,8 @@ from dispatch.sliding import Run, are_huge, for_shorter_series, nothing, runner
 from kernels.elements import FLOAT64, Element, element_of
 from kernels.jit.routine import Routine
 from kernels.odometer import memory_order
-from kernels.rolling.folded import Streams
-from kernels.rolling.streams import emit_stream
+from kernels.rolling.kernel import rolling_routine
+from kernels.rolling.padded import Padded
 from kernels.targets import Target
 from kernels.window.bands import Bands
 from kernels.window.folds import Fold, fold_for, hasty_form
@@ -76,7 +76,7 @@ class Request(NamedTuple):
 
 
 class _Plan(NamedTuple):
-    layout: Bands | Streams | Layout
+    layout: Bands | Padded | Layout
     routine: Routine
     hasty: Routine | None  # a `Hasty` form of it
 
@@ -164,8 +164,9 @@ def _plan(
     if bands := Bands.of(merged, mode, access.element, result, fold, lanes):
         exact, hasty = Routine(emit_stencil, target, (fold, access, result, bands.shape)), hasty_form(fold, target)
         return _Plan(bands, exact, replace(exact, options=(hasty, *exact.options[1:])) if hasty else None)
-    if streams := Streams.of(merged, mode, fold, target):
-        return _Plan(streams, Routine(emit_stream, target, (streams.statistic, access, result, False, True)), None)
+    if padded := Padded.of(merged, mode, fold, target):
+        routine = rolling_routine(target, padded.statistic, access, result, padded.plan.method, False, padded=True)
+        return _Plan(padded, routine, None)
     tiles = Layout(merged, fold, lanes, mode)
     polls = are_huge(tiles.tasks, tiles.work_bytes)
     return _Plan(

@@ -173,10 +173,12 @@ def test_windows_that_reach_far_into_the_padding(op, dtype, length, window, stri
         ("min", "float64", {}),
     ],
 )
-def test_long_windows_along_memory(target, op, dtype, options):
+def test_long_windows_along_one_axis(target, op, dtype, options):
     x = sample(np.random.default_rng(16), (2, 2400), dtype, specials=0.0004)
     for window, padding in ((12, (0, 0)), (70, (3, 100)), (300, (120, 0)), (2300, (20, 30))):
         check(x, op, [1, window], 1, [(0, 0), padding], held=guarded(x, "end"), **options)
+    height = 4100 if dtype == "uint8" else 410  # sums of integers stay longer in tiles
+    check(guarded(np.resize(x, (30, 131)), "end"), op, [height, 1], 1, [(height - 20, 2), (0, 0)], **options)
     check(x[0], op, 260, 1, (3000, 3000), held=guarded(x[0], "start"), **options)
 
 

@@ -55,7 +55,7 @@ class Geometry(NamedTuple):
     stopped: Any  # see `is_stopped`
     scratch_bytes: Any  # for each worker
     length: Any  # of the rolling axis
-    cells: Any  # for a padded stream, that axis' length in x
+    cells: Any  # that axis' length in x, which differs if it is padded
     mode: Any  # its index in `MODES`, or else UNPADDED
     row_stride: Any  # x's, along that axis
     row_step: Any  # the result's, in elements
@@ -132,12 +132,12 @@ def plan_rolling(
     length, ahead = shape[axis], (window - 1) // 2 if center else 0
     counted = min_count < window or window > length
     window = min(window - 1 - ahead, length - 1) + 1 + min(ahead, length - 1)
-    windows = Windows(window, min(ahead, length - 1), min_count, counted, 0, UNPADDED)
+    windows = Windows(window, min(ahead, length - 1), min_count, counted, length, UNPADDED)
     return plan_windows(shape, strides, axis, windows, traits)
 
 
 def plan_windows(shape: list[int], strides: list[int], axis: int, windows: Windows, traits: Traits) -> Plan:
-    """The plan for a result of this `shape`. Only streams can be padded."""
+    """The plan for a result of this `shape`. `ALONG` cannot pad."""
     lanes, vector_bytes, chunk, total_registers, stream_lanes = traits
     window, ahead, min_count, counted, cells, mode = windows
     first, columns, column_stride = _find_columns(shape, strides, axis)
@@ -159,7 +159,9 @@ def plan_windows(shape: list[int], strides: list[int], axis: int, windows: Windo
     method = ALONG if first == axis + 1 and columns <= most_columns else ACROSS
     is_endless = follow_on and not counted and mode == UNPADDED
     is_long = is_endless or series == 1 or length >= _SHORTEST_STREAM
-    if mode != UNPADDED or (stream_lanes and method == ALONG and columns == 1 and is_long):
+    if mode != UNPADDED:
+        method = STREAM if axis == len(shape) - 1 else ACROSS
+    elif stream_lanes and method == ALONG and columns == 1 and is_long:
         method = STREAM
 
     strips, strip_columns, width, together, period = 1, columns, columns, lanes if method == ALONG else 1, 0

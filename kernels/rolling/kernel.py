@@ -37,7 +37,7 @@ class _Sweep:
         self._width, self._rows = width, rows
         room = self._geometry.tile_vectors * tiles.lanes
         self._inputs = scratch.view(chunks.lift(constant(0, scratch.type)).type)
-        self._results = scratch + 2 * room
+        self._results = (scratch + 2 * room).view(chunks.statistic.result)
         self._blocks = Blocks(chunks, Records(scratch + 3 * room, chunks.no_total), self._geometry.window, width)
 
     def run(self) -> None:
@@ -93,19 +93,27 @@ class _Sweep:
                 self._chunks.slide(leaving + row, new + row, results + row, window, window, None)
 
 
-def emit_rolling(task: Task, statistic: Statistic, access: Access, result: Element, along: bool, counted: bool) -> None:
+def emit_rolling(
+    task: Task, statistic: Statistic, access: Access, result: Element, along: bool, counted: bool, padded: bool
+) -> None:
     """Takes the arguments of `Call`."""
-    call = Call(task, statistic, access, result)
+    call = Call(task, statistic, access, result, padded)
     chunks = Chunks(call, lanes_of(statistic.work), statistic.work if counted else None)
-    tiles = (Along if along else Across)(call.x, call.out, call.geometry, call.table, call.scratch, chunks.lift)
+    tiles = (Along if along else Across)(call, chunks.lift)
     for width, rows in tiles.each(*call.units):
         _Sweep(chunks, tiles, call.scratch + 2 * call.geometry.tile_vectors * tiles.lanes, width, rows).run()
 
 
 def rolling_routine(
-    target: Target, statistic: Statistic, access: Access, result: Element, method: int, counted: bool
+    target: Target,
+    statistic: Statistic,
+    access: Access,
+    result: Element,
+    method: int,
+    counted: bool,
+    padded: bool = False,
 ) -> Routine:
     """The kernel for a plan."""
     if method == STREAM:
-        return Routine(emit_stream, target, (statistic, access, result, counted))
-    return Routine(emit_rolling, target, (statistic, access, result, method == ALONG, counted))
+        return Routine(emit_stream, target, (statistic, access, result, counted, padded))
+    return Routine(emit_rolling, target, (statistic, access, result, method == ALONG, counted, padded))

@@ -44,7 +44,8 @@ from kernels.vector import (
     stack,
     when,
 )
-from kernels.window.program import read_record
+from kernels.window.modes import cell_offset
+from kernels.window.program import MODES, Sweep, read_record
 from kernels.window.rows import is_stopped, own_scratch
 
 
@@ -114,16 +115,22 @@ class Call:
     If it is `padded`, the last is instead the fill, as an array of x's type.
     """
 
-    def __init__(self, task: Task, statistic: Statistic, access: Access, result: Element, padded: bool = False) -> None:
+    def __init__(self, task: Task, statistic: Statistic, access: Access, result: Element, padded: bool) -> None:
         x, self.out, shared, self.plan = task.pointer(), task.pointer(result), task.pointer(), task.pointer()
         self.statistic, self.table = statistic, self.plan + HEAD
-        self.fill = task.pointer(access.element).load() if padded else None
+        self.padded, work = padded, statistic.work
+        self.outside = convert(task.pointer(access.element).load(), work) if padded else constant(np.nan, work)
         self.ddof = constant(0, FLOAT64) if padded else task.real()
         geometry = self.geometry = read_record(Geometry, self.plan)
         self.x = Line(x, access, geometry.column_stride)
-        self.scratch = own_scratch(shared, task.worker, geometry.scratch_bytes).view(statistic.work)
+        self.scratch = own_scratch(shared, task.worker, geometry.scratch_bytes).view(work)
         first = task.index * geometry.task_units
         self.units = first, select(is_stopped(self.plan), first, minimum(first + geometry.task_units, geometry.units))
+
+    def offset_of(self, position: Value) -> Value:
+        """Where along x's rolling axis a `position` finds its value, or PADDING if that is `outside`."""
+        mode = self.geometry.mode if self.padded else constant(MODES.index("constant"))
+        return cell_offset(position, Sweep.plain(self.geometry.cells, self.geometry.row_stride), mode)
 
 
 class Chunks:

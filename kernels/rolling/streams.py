@@ -38,8 +38,7 @@ from kernels.vector import (
     when,
 )
 from kernels.vector.context import target
-from kernels.window.modes import cell_offset
-from kernels.window.program import MODES, Sweep
+from kernels.window.program import MODES
 from kernels.window.rows import Loader, clamp, copy_converted
 
 _MOST_DELAYS = 3  # up to this `q`, adding each stretch to every window that has it beats two passes
@@ -129,8 +128,8 @@ class _Segment:
         self._geometry, self._lanes, self._x, self._out = geometry, lanes, x, out + start
         self._start, self._count = start, minimum(geometry.segment_rows, geometry.length - start)
         self._lead = start + geometry.ahead
-        self._fill, self._first = call.fill, self._lead - ceil_divide(geometry.window - 1, lanes) * lanes
-        if call.fill is None:
+        self._call, self._first = call, self._lead - ceil_divide(geometry.window - 1, lanes) * lanes
+        if not call.padded:
             self._first = maximum(self._first, 0)
         self.rows = ceil_divide(self._lead + self._count - self._first, lanes)
         self._values = self._results = stack(self._work, (_TILE_ROWS + 1) * lanes)
@@ -138,24 +137,22 @@ class _Segment:
             self._results = stack(call.statistic.result, (_TILE_ROWS + 1) * lanes)
 
     def _stage(self, position: Value, count: Value, length: Value) -> None:
-        """Convert `count` values from `position` on. Outside the series, they are NaN unless it is padded."""
-        geometry, work, line = self._geometry, self._work, self._x + position
-        outside = constant(np.nan, work) if self._fill is None else convert(self._fill, work)
-        loader = Loader(self._lanes // 2, lambda elements: [convert(elements, work)], [outside])
-        low = constant(0) if self._fill is None else clamp(-position, 0, count)
+        """Convert `count` values from `position` on. Some may lie outside the series of `length`."""
+        call, geometry, work, line = self._call, self._geometry, self._work, self._x + position
+        loader = Loader(self._lanes // 2, lambda elements: [convert(elements, work)], [call.outside])
+        low = clamp(-position, 0, count)
         high, ahead = clamp(length - position, low, count), (line + count).start.address - line.start.address
         loader.padded_copy([self._values], line, low, high, count, ahead)
-        if self._fill is not None:
+        if call.padded:
             used = minimum(count, geometry.length + geometry.ahead - position)
             for margin in loop(0, select(geometry.mode == MODES.index("constant"), 0, used - (high - low))):
                 cell = margin + select(margin < low, 0, high - low)
-                offset = cell_offset(position + cell, Sweep.plain(geometry.cells, geometry.row_stride), geometry.mode)
-                loader.copy_one([self._values], cell, self._x.plus_bytes(offset))
+                loader.copy_one([self._values], cell, self._x.plus_bytes(call.offset_of(position + cell)))
 
     def tile(self, row: Value, rows: Value) -> Iterator[tuple[Column, Column]]:
         """Some rows' values and results. They are staged if they meet an end, or need converting."""
         lanes, staged = self._lanes, self._results
-        length = self._geometry.length if self._fill is None else self._geometry.cells
+        length = self._geometry.cells if self._call.padded else self._geometry.length
         position, count = self._first + row * lanes, rows * lanes
         line, offset = self._x + position, position - self._lead
         stages_values = (position < 0) | (position + count > length) | (line.access != Access(self._work))
@@ -222,9 +219,7 @@ def _slide(chunks: _StateChunks, geometry: Geometry, scratch: Pointer, segment: 
         blocks.advance(segment.rows, columns, None)
 
 
-def emit_stream(
-    task: Task, statistic: Statistic, access: Access, result: Element, counted: bool, padded: bool = False
-) -> None:
+def emit_stream(task: Task, statistic: Statistic, access: Access, result: Element, counted: bool, padded: bool) -> None:
     """Takes the arguments of `Call`."""
     call = Call(task, statistic, access, result, padded)
     chunks = _StateChunks(call, statistic.traits(target()).stream_lanes, INT16 if counted else None)

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from kernels.elements import INT64
 from kernels.odometer import walk
-from kernels.rolling.geometry import COUNTERS, Geometry
+from kernels.rolling.geometry import COUNTERS
+from kernels.rolling.passes import Call
 from kernels.vector import (
     Access,
     Line,
@@ -29,22 +29,19 @@ from kernels.vector import (
     when,
 )
 from kernels.vector.transpose import transpose
+from kernels.window.modes import PADDING
 from kernels.window.rows import ROWS_AHEAD, Loader, clamp, copy_converted
 
 _FEW_ROWS = 64  # a strip of so few is soon done, and the next one is prefetched
 _UNROLLED_STEPS = (1, -1, 2)  # loads with any other step take too long to compile once for each lane
 
 
-@dataclass(eq=False)
 class Tiles(ABC):
-    """Moves rows between the arrays and tiles. Rows count from the start of a segment; outside `x` they are NaN."""
+    """Moves rows between the arrays and tiles. Rows count from the start of a segment."""
 
-    x: Line
-    out: Pointer
-    geometry: Geometry
-    units: Pointer  # the odometer's table
-    spare: Pointer  # room for two tiles, of the type that is computed in
-    lift: Callable[[Value], Value]
+    def __init__(self, call: Call, lift: Callable[[Value], Value]) -> None:
+        self.call, self.x, self.out, self.geometry, self.lift = call, call.x, call.out, call.geometry, lift
+        self.spare = call.scratch  # room for two tiles, of the type that is computed in
 
     @property
     def lanes(self) -> int:
@@ -54,7 +51,7 @@ class Tiles(ABC):
     @property
     def missing(self) -> Value:
         """What a tile holds outside `x`."""
-        return self.lift(constant(np.nan, self.spare.type, self.lanes))
+        return self.lift(self.call.outside.spread(self.lanes))
 
     @abstractmethod
     def each(self, first: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
@@ -79,7 +76,7 @@ class Across(Tiles):
             (geometry.strip_columns * geometry.column_stride, geometry.strip_columns),
             (ROWS_AHEAD * geometry.row_stride, ROWS_AHEAD * geometry.row_step),
         )
-        for _, (source, destination, start, column) in walk(self.units, COUNTERS, first, stop):
+        for _, (source, destination, start, column) in walk(self.call.table, COUNTERS, first, stop):
             self._start, self._source = start, self.x.plus_bytes(source) + column
             self._destination = self.out + destination
             self._columns = minimum(geometry.strip_columns, geometry.columns - column)
@@ -89,10 +86,10 @@ class Across(Tiles):
     def load(self, tile: Pointer, first: Value, rows: Value) -> None:
         lanes, work = self.lanes, self.spare.type
         for row in loop(0, rows):
-            position, staged = self._start + first + row, tile + row * self._width * lanes
-            for inside in either((position >= 0) & (position < self.geometry.length)):
+            offset, staged = self.call.offset_of(self._start + first + row), tile + row * self._width * lanes
+            for inside in either(offset != PADDING):
                 if inside:
-                    line = self._source.plus_bytes(position * self.geometry.row_stride)
+                    line = self._source.plus_bytes(offset)
                     for index, partial in vectors(self._columns, lanes):
                         (line + index).start.plus_bytes(self._ahead[0]).prefetch()
                         (staged + index).store(self.lift(convert((line + index).load(lanes, partial), work)))
@@ -124,7 +121,7 @@ class Along(Tiles):
         self._width = geometry.columns * packed
         for unit in loop(first, stop, lanes):
             for number, (source, destination, start, _) in walk(
-                self.units, COUNTERS, unit, minimum(unit + lanes, stop)
+                self.call.table, COUNTERS, unit, minimum(unit + lanes, stop)
             ):
                 lane = number - unit
                 self._sources[lane], self._destinations[lane] = source, destination
