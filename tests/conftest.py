@@ -1,3 +1,5 @@
+import signal
+
 import hypothesis
 import pytest
 
@@ -10,6 +12,8 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
 )
 hypothesis.settings.load_profile("seeded")
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start out ignoring Ctrl-C
 
 
 @pytest.fixture(params=list(TARGETS))
