@@ -189,6 +189,7 @@ def test_long_windows_along_one_axis(target, op, dtype, options):
         ("sum", "int16", (4,), [4], [(0, 0)], {}),
         ("mean", "float32", (2,), [5], [(3, 4)], {"count_include_pad": False}),
         ("min", "float64", (8,), [3], [(1, 0)], {"mode": "wrap"}),
+        ("max", "bfloat16", (9, 14), [8, 13], [(0, 0), (1, 1)], {}),
         ("sum", "float32", (2, 3), [2, 1], [(0, 1), (0, 0)], {"mode": "reflect"}),
     ],
 )
@@ -381,8 +382,9 @@ def test_running_sums_of_integers(target, shape):
 
 
 def test_integer_sums_at_the_limit_of_narrow_lanes():
-    for window in (32767, 32768, 40000):
-        assert reduce_window(np.full(window + 1, 65535, np.uint16), "sum", window).tolist() == [65535 * window] * 2
+    for dtype, value, limit in ((np.uint16, 65535, 32768), (np.uint8, 255, 128), (np.int8, -128, 128)):
+        for window in (limit - 1, limit, limit * 5 // 4):
+            assert reduce_window(np.full(window + 1, value, dtype), "sum", window).tolist() == [value * window] * 2
 
 
 def test_scratch_memory_does_not_grow_with_the_input():

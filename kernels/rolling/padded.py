@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kernels.elements import FLOAT64, INT64, Element
+from kernels.elements import FLOAT64, INT32, INT64, Element
 from kernels.operators import Monoid
 from kernels.rolling.geometry import Plan, Windows, plan_windows
 from kernels.rolling.statistics import Counts, MovingMax, MovingSum, Statistic
@@ -57,8 +57,8 @@ def _statistic_for(fold: Fold, is_last: bool) -> Statistic:
     if isinstance(fold, Extreme):
         return _Extreme(fold.monoid.element, fold.monoid)
     assert isinstance(fold, Total)
-    if not is_last and fold.result.size > fold.size:  # only a stream has room for results that are wider
-        fold = replace(fold, work=FLOAT64 if fold.result.is_float else INT64)
+    if fold.result.size > fold.size * (2 if is_last else 1):  # there is no room for results that much wider
+        fold = replace(fold, work=INT32 if is_last else FLOAT64 if fold.result.is_float else INT64)
     return _Total(fold.work, fold)
 
 

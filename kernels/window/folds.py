@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from kernels.elements import FLOAT32, FLOAT64, INT32, INT64, Element
+from kernels.elements import FLOAT32, FLOAT64, INT16, INT32, INT64, Element
 from kernels.operators import Monoid, reducer_for
 from kernels.operators.extremes import Max, Min
 from kernels.operators.sums import mean_type, sum_type, without_nan
@@ -200,6 +200,8 @@ def fold_for(
     averaged = name == "mean"
     if element.is_float:
         work = FLOAT64 if wanted is FLOAT64 else element.computed
+    elif volume << element.bits <= INT16.highest:
+        work = INT16
     elif volume << element.bits <= INT32.highest:
         work = INT32
     else:

@@ -22,7 +22,8 @@ _ROW_COST, _TILE_COST = 256, 1024
 _TASK_BYTES = 32 << 10
 # Two stages pay once tiles load each cell this often and this many cells more, or need this many bytes.
 _MOST_LOADS, _STAGE_CELLS, _LARGEST_TILE = 4, 1 << 19, 16 << 20
-_MOST_WOVEN, _SHORTEST_WOVEN = 8, 32  # rows that are interleaved in memory: how many, and their length
+# Narrow axes are transposed: the longest last axis, the most cells and results in them all, and the shortest new row.
+_NARROW_CELLS, _MOST_TRANSPOSED, _MOST_WOVEN, _SHORTEST_WOVEN = 15, 256, 8, 32
 
 
 def merge_axes(sweeps: Sequence[Sweep]) -> list[Sweep]:
@@ -43,8 +44,9 @@ def long_axis(sweeps: Sequence[Sweep], fold: Fold, lanes: int) -> int:
     """The axis that a tile's rows run along. It is the last, unless that would make them a few cells each."""
     for axis in reversed(range(len(sweeps) - 1)):
         inner = sweeps[axis + 1 :]
-        cells = math.prod([sweep.length for sweep in inner])
-        if max(cells, math.prod([sweep.outputs for sweep in inner])) > _MOST_WOVEN:
+        cells = math.prod([max(sweep.length, sweep.extent(sweep.outputs)) for sweep in inner])
+        woven = math.prod([sweep.outputs for sweep in inner])
+        if sweeps[-1].length > _NARROW_CELLS or cells > _MOST_TRANSPOSED or woven > _MOST_WOVEN:
             break
         is_long = sweeps[axis].outputs >= max(lanes, _SHORTEST_WOVEN) and sweeps[axis].stride <= 2
         has_windows = not all(sweep.is_plain for sweep in inner)
