@@ -114,14 +114,15 @@ def _cut_segments(series: int, length: int, window: int, columns: int, together:
     return min(length, (groups_of(rows, 16) | 1) * 16) if rows > 256 else rows
 
 
-def _cut_stream(series: int, length: int, window: int, task_elements: int) -> int:
-    """How many rows each segment of a stream gets. Two threads gain even if the second rereads much."""
+def _cut_stream(series: int, length: int, window: int, spared: int, task_elements: int) -> int:
+    """How many rows each segment of a stream gets. Each rereads a window, of which the first is `spared` some."""
     size = series * length
     rows = max(4 * task_elements, min(_STREAM_WINDOWS * window, max(_SEGMENT_WINDOWS * window, size // 16)))
     segments = groups_of(length, rows)
     if series == 1 and length >= max(2 * window, ONE_SEGMENT):
         segments += segments % 2
-    rows = groups_of(length, segments * CACHE_LINE) * CACHE_LINE
+    shared = length + spared if series == 1 and segments == 2 else length  # so that two threads finish together
+    rows = groups_of(shared, segments * CACHE_LINE) * CACHE_LINE
     return max(rows, ONE_SEGMENT) if series == segments == 1 else min(rows, length)
 
 
@@ -172,7 +173,8 @@ def plan_windows(shape: list[int], strides: list[int], axis: int, windows: Windo
     if method == STREAM:
         if is_endless:
             period, length = length, length * outer.pop()[0]
-        segment_rows = _cut_stream(volume(outer), length, window, task_elements)
+        spared = window - 1 - ahead if mode == UNPADDED else 0
+        segment_rows = _cut_stream(volume(outer), length, window, spared, task_elements)
         tile_rows = window // stream_lanes
         states = 2 * tile_rows + (4 * chunk if tile_rows > chunk else 0)  # each with a register for its count
         tile_vectors, registers = 0, stream_lanes // lanes
