@@ -47,9 +47,15 @@ def runner(tasks: int, work_bytes: int, scratch_bytes: int, threads: int, routin
     run, workers = job(routine, tasks, work_bytes, threads)
     if are_huge(tasks, work_bytes):
         run = _stoppable(run)
-    if words := shared_bytes(scratch_bytes, workers) // 8:
-        return lambda x, result, _, plan, last: run(x, result, np.empty(words), plan, last)
-    return run
+    if not (size := shared_bytes(scratch_bytes, workers)):
+        return run
+
+    def run_with_scratch(x: Array, result: Array, _: Any, plan: Array, last: Any) -> Any:
+        # glibc keeps twice its largest block, so it would unmap two of about one size after each call.
+        alike = size // 2 < result.nbytes < size * 2
+        return run(x, result, np.empty((size * 3 if alike else size) // 8), plan, last)
+
+    return run_with_scratch
 
 
 def for_shorter_series(
