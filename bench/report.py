@@ -33,7 +33,7 @@ _METHOD = """\
 - The **goal** is twice the fastest peer's speed, or at most 1.2 streaming times, unless a family states another. A case
   that misses it is `short`, or `behind` if a peer is over 10% faster.
 - The machine is a shared virtual one. Memory bandwidth and the latency between its cores vary by up to 2x from one
-  second to the next, so a single case can be off by as much; the geometric means repeat to about 10%.
+  second to the next, so a single case can be off by as much, and a family's geometric mean by a third.
 - `--target` restricts our kernels alone: peers still use all that the CPU has.
 
 ```sh
