@@ -11,7 +11,8 @@ DOCS = Path(__file__).parent.parent / "docs"
 _FIRST = ("whole", "axis", "blocks", "combine", "rolling", "windows", "scan", "segments", "keys", "order", "functions")
 _OVERVIEW = ("family", "target", "cases", "geometric mean", "worst", "best", "goal met", "behind")
 _RANDOM_CASES = (
-    "Each draws its op, type, size from 32 KB up, shape, axes and layout. No kernel was tuned on these seeds."
+    "Each draws its op, type, size from 32 KB up, shape, axes and layout. No kernel was tuned on these seeds. "
+    "Some cases have no fast peer, and their very large ratios raise the means."
 )
 _METHOD = """\
 ## Method
