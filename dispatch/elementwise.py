@@ -78,7 +78,7 @@ def combine(dst: Destination, src: Any, op: OperatorLike, *, dtype: Any = None) 
     for index, source in enumerate(sources):
         if overlap(target, source) and _placement(source) != _placement(target):
             sources[index] = source.copy(order="K")
-    run = _combiner(settings, resolved, *[(each.dtype, each.shape, each.strides) for each in (target, *sources)])
+    run = _combiner_for(settings, resolved, target, sources)
     if type(src) in _NUMBERS:
         done = repeatable(lambda array: (run(array, sources), array)[1], target)
     else:
@@ -190,8 +190,14 @@ def _dense_strides(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[int, .
     return tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) * (length > 1) for axis, length in enumerate(shape))
 
 
+def _combiner_for(
+    settings: Settings, op: str | Compiled, dst: Array, sources: Sequence[Array]
+) -> Callable[[Array, Sequence[Array]], Any]:
+    return _combiner(settings, op, *[(each.dtype, each.shape, each.strides) for each in (dst, *sources)])
+
+
 def _run(settings: Settings, op: str | Compiled, dst: Array, sources: Sequence[Array]) -> None:
-    _combiner(settings, op, *[(each.dtype, each.shape, each.strides) for each in (dst, *sources)])(dst, sources)
+    _combiner_for(settings, op, dst, sources)(dst, sources)
 
 
 def _with_repeated_row(

@@ -184,10 +184,9 @@ def emit_memo(name: str) -> None:
                     leave(result)
                 call("Py_DecRef", result)
 
-        callee = Var(known.in_full)
-        with when(count > 0):
-            callee.value = select(type_of(arguments[0]) == known.array_type, known.in_full, known.converting)
+        callee = Var(select(count > 0, known.converting, known.in_full))
         with when(count > 0), when(type_of(arguments[0]) == known.array_type):
+            callee.value = known.in_full
             call("PyContextVar_Get", known.variable, 0, (walk + _DONE).address, returns=INT32)
             walk[_NODE] = call("PyObject_GetItem", known.root, walk[_DONE])
             call("Py_DecRef", walk[_DONE])
