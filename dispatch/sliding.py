@@ -1,5 +1,6 @@
 """What `reduce_window` and `rolling` share: scratch memory, stopping inside a huge window, and ragged series."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import lru_cache
@@ -29,6 +30,8 @@ def _stoppable(run: Run) -> Run:
     """Work on another thread, so that this one can take Ctrl-C and tell the kernel, through `is_stopped`."""
 
     def run_aside(x: Array, result: Array, scratch: Any, plan: Array, last: Any) -> Any:
+        if not threading.main_thread().is_alive():  # Python is exiting, and executors take no more work
+            return run(x, result, scratch, plan, last)
         plan = plan.copy()
         with ThreadPoolExecutor(1) as executor:
             try:

@@ -311,3 +311,12 @@ threading.Thread(target=lambda: (backend.compiler_lock().acquire(), held.set(), 
 held.wait()
 """
     assert run(script) == ["3999999", "refused"]
+
+
+def test_a_huge_window_at_interpreter_exit():
+    script = """
+import atexit, numpy as np, dispatch
+dispatch.sliding.BATCH_BYTES = 1  # every task now counts as huge
+atexit.register(lambda: print(dispatch.rolling(np.arange(9000.0), "var", 3, ddof=1)[-1]))
+"""
+    assert float(run_python("-c", script).stdout) == pytest.approx(1)
